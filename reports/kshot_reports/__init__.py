@@ -1,0 +1,1 @@
+"""Statistics, tables, figures and the report page. This package never imports torch."""

@@ -1,0 +1,90 @@
+"""All that a report is made from, as plain values."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from kshot_reports.statistics import interval
+
+_KEYS = ["dataset", "method", "task", "way", "shot", "metric"]
+
+
+class Cell(NamedTuple):
+    task: str
+    way: int
+    shot: int
+    metric: str
+
+
+class Trial(NamedTuple):
+    number: int
+    state: str
+    score: float | None
+    params: dict[str, Any]
+    settings: str  # the parameters as text
+    cause: str | None
+
+
+@dataclass
+class Search:
+    objective: str
+    trials: list[Trial]
+    winner: int | None
+
+
+@dataclass
+class Row:
+    """A method on a data set, at one point of the grid."""
+
+    dataset: str
+    method: str
+    label: str
+    grid: dict[str, Any]
+    values: dict[Cell, dict[int, float]]  # by seed; NaN where a seed is missing
+    dashes: dict[Cell, str]  # what the method cannot do, and why
+    settings: dict[str, str]
+    curves: dict[int, dict[str, list[tuple[int, float]]]] = field(default_factory=dict)  # by seed and name
+    search: Search | None = None
+
+    def summary(self, cell: Cell) -> tuple[float, float, int]:
+        """The mean, its interval, and the number of seeds that gave a value."""
+        values = list(self.values[cell].values())
+        return *interval(values), sum(map(math.isfinite, values))
+
+
+@dataclass
+class Findings:
+    title: str
+    description: str
+    rows: list[Row]
+    captions: dict[tuple[str, str], str]  # by data set and task: how the numbers were obtained
+    problems: list[str]  # why the study is incomplete, if it is
+    provenance: dict[str, str]
+
+    @property
+    def grid(self) -> list[str]:
+        return list(dict.fromkeys(path for row in self.rows for path in row.grid))
+
+    def rows_of(self, dataset: str) -> list[Row]:
+        return [row for row in self.rows if row.dataset == dataset]
+
+    def cells(self, dataset: str, task: str) -> list[Cell]:
+        every = (cell for row in self.rows_of(dataset) for cell in (*row.values, *row.dashes))
+        return list(dict.fromkeys(cell for cell in every if cell.task == task))
+
+    def seeds(self) -> pd.DataFrame:
+        lines = [(row, [*cell, *item]) for row in self.rows for cell in row.values for item in row.values[cell].items()]
+        return self._frame(lines, ["seed", "value"])
+
+    def summary(self) -> pd.DataFrame:
+        lines = [(row, [*cell, *row.summary(cell)]) for row in self.rows for cell in row.values]
+        return self._frame(lines, ["mean", "ci95", "seeds"])
+
+    def _frame(self, lines: list[tuple[Row, list[Any]]], columns: list[str]) -> pd.DataFrame:
+        frame = pd.DataFrame([[row.dataset, row.method, *line] for row, line in lines], columns=_KEYS + columns)
+        for path in self.grid:
+            # Objects, so that a method without the setting does not turn the others' 20 into 20.0.
+            frame[path] = pd.Series([row.grid.get(path) for row, _ in lines], dtype=object)
+        return frame

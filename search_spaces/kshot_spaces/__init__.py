@@ -1,0 +1,1 @@
+"""Search spaces, the Optuna search over them, and the built-in studies."""

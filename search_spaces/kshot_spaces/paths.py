@@ -1,0 +1,46 @@
+"""Dotted paths, such as `train.shot` or `losses.0.weight`, into nested settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+ABSENT: Any = object()
+
+
+def get(document: Any, keys: Sequence[str | int]) -> Any:
+    """The value at a path, or ABSENT."""
+    for key in keys:
+        if isinstance(document, list):
+            document = {str(position): item for position, item in enumerate(document)}
+        if not isinstance(document, dict) or str(key) not in document:
+            return ABSENT
+        document = document[str(key)]
+    return document
+
+
+def put(document: Any, keys: Sequence[str], value: Any) -> Any:
+    """A copy with the value at a path. A part that is written as a bare name keeps it as its type."""
+    if not keys:
+        return value
+    key, *rest = keys
+    if key.isdecimal() and isinstance(document, str | dict) and "type" in put(document, ["_"], None):
+        document = [document]  # one part stands for a list of one
+    if isinstance(document, list) and key.isdecimal() and int(key) < len(document):
+        return [put(item, rest, value) if at == int(key) else item for at, item in enumerate(document)]
+    if not isinstance(document, dict):
+        document = {"type": document} if isinstance(document, str) else {}
+    return document | {key: put(document.get(key), rest, value)}
+
+
+def put_all(document: Any, values: dict[str, Any]) -> Any:
+    """Shorter paths go first, so that choosing a part does not undo one of its settings."""
+    for path in sorted(values):
+        document = put(document, path.split("."), values[path])
+    return document
+
+
+def flatten(document: Any, prefix: str = "") -> dict[str, Any]:
+    """Every leaf under its dotted path."""
+    if not (isinstance(document, dict | list) and document):
+        return {prefix[:-1]: document} if prefix else {}
+    items = document.items() if isinstance(document, dict) else enumerate(document)
+    return {path: leaf for key, item in items for path, leaf in flatten(item, f"{prefix}{key}.").items()}

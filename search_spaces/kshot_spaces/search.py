@@ -1,0 +1,179 @@
+"""An Optuna search whose course depends on its results alone: not on timing, workers or interruptions.
+
+Trial *n* is asked once exactly trials 0 to *n* - `parallel` have been told, in order, and it is pruned against
+those same trials. Resuming is therefore a replay.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import optuna
+from optuna.trial import TrialState
+
+from kshot_spaces.space import Dimension, Params, Space
+
+Sampler = Literal["tpe", "random", "grid"]
+
+_SCORES_TO_PRUNE_BY = 3  # fewer say nothing of what is hopeless
+_DRAWS_FOR_A_NEW_POINT = 30
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["complete", "pruned", "failed"]
+    first_seed: dict[int, float]  # its score after each percentage of training that it reached
+    score: float | None = None  # the mean over all search seeds, if complete
+    cause: str | None = None
+
+
+@dataclass
+class Trial:
+    number: int
+    params: Params
+    floors: dict[int, float]  # what the first seed must score after each percentage of training
+    asked: optuna.Trial = field(repr=False)
+    outcome: Outcome | None = None
+
+
+class Memory(Protocol):
+    """Keeps suggestions, so that another version of Optuna resumes the same search."""
+
+    def recall(self, key: str) -> Params | None: ...
+    def remember(self, key: str, params: Params) -> None: ...
+
+
+def _hash(*content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+class Search:
+    def __init__(
+        self,
+        space: Space,
+        memory: Memory,
+        *,
+        trials: int,
+        sampler: Sampler,
+        startup: int,
+        parallel: int,
+        prune_below: float,
+        seed: int,
+    ) -> None:
+        self.space, self.memory, self.sampler, self.seed = space, memory, sampler, seed
+        self.startup, self.parallel, self.prune_below = startup, parallel, prune_below
+        self._points = space.points(trials)
+        self.budget = len(self._points) if self._points else trials
+        self.trials: list[Trial] = []
+        self._told = 0
+        self._tried: set[str] = set()
+        # Names all that has happened so far, and so the next suggestion.
+        dimensions = {path: dimension.model_dump() for path, dimension in space.dimensions.items()}
+        self._past = _hash(dimensions, space.resolve({}), sampler, startup, parallel, seed)
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self._study = optuna.create_study(direction="maximize")
+        optuna.logging.set_verbosity(verbosity)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.trials) == self.budget and not self.open_trials()
+
+    def open_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials[self._told :] if trial.outcome is None]
+
+    def best(self) -> Trial | None:
+        """Of the trials that completed every seed. A tie goes to the earlier."""
+        scored = [(t.outcome.score, -t.number) for t in self.trials if t.outcome and t.outcome.score is not None]
+        return self.trials[-max(scored)[1]] if scored else None
+
+    def advance(self, outcome_of: Callable[[Trial], Outcome | None]) -> None:
+        """Go as far as the outcomes that are known allow."""
+        for trial in self.open_trials():
+            trial.outcome = outcome_of(trial)
+        while len(self.trials) < self.budget:
+            if self._told > len(self.trials) - self.parallel:
+                self.trials.append(self._ask())
+                self.trials[-1].outcome = outcome_of(self.trials[-1])
+            elif outcome := self.trials[self._told].outcome:
+                self._tell(self.trials[self._told].asked, outcome)
+            else:
+                return
+
+    def _tell(self, asked: optuna.Trial, outcome: Outcome) -> None:
+        if outcome.state == "pruned":
+            for percent, score in outcome.first_seed.items():
+                asked.report(score, percent)
+        # TPE ignores a failed trial and would go back to it. A pruned one with no score ranks last.
+        self._study.tell(asked, outcome.score, TrialState.PRUNED if outcome.score is None else TrialState.COMPLETE)
+        self._past = _hash(self._past, outcome.state, outcome.score, outcome.first_seed)
+        self._told += 1
+
+    def _ask(self) -> Trial:
+        key = _hash(self._past, len(self.trials))
+        if (params := self.memory.recall(key)) is not None:
+            asked, params = self._draw(0, params)
+        else:
+            asked, params = self._draw_new()
+            self.memory.remember(key, params)
+        self._past = _hash(self._past, params)
+        self._tried.add(_hash(params))
+        return Trial(len(self.trials), params, self._floors(), asked)
+
+    def _draw_new(self) -> tuple[optuna.Trial, Params]:
+        """A repeat would spend a trial on a known answer, so it is drawn again at random."""
+        for attempt in range(0 if self.sampler == "grid" else _DRAWS_FOR_A_NEW_POINT):
+            asked, params = self._draw(attempt)
+            if _hash(params) not in self._tried:
+                return asked, params
+            self._study.tell(asked, state=TrialState.FAIL)
+        untried = (point for point in self._points or () if _hash(point) not in self._tried)
+        return self._draw(0, next(untried, None))
+
+    def _draw(self, attempt: int, fixed: Params | None = None) -> tuple[optuna.Trial, Params]:
+        number, dimensions = len(self.trials), self.space.dimensions
+        modelled = self.sampler == "tpe" and number >= self.startup and not attempt and fixed is None
+
+        def seed(*name: str) -> int:
+            return int(_hash(self.seed, number, attempt, name)[:8], 16)
+
+        def pick(path: str, dimension: Dimension, integer: bool) -> list[Any]:
+            # A seed for each setting gives all methods the same random values, and often the same backbones.
+            if not modelled:
+                self._study.sampler = optuna.samplers.RandomSampler(seed(path))
+            return [_suggest(asked, path, dimension, integer)]
+
+        if fixed is not None:
+            self._study.enqueue_trial({p: c.index(v) if (c := dimensions[p].choices) else v for p, v in fixed.items()})
+        self._study.sampler = (
+            optuna.samplers.TPESampler(n_startup_trials=1, seed=seed()) if modelled else optuna.samplers.RandomSampler()
+        )
+        asked = self._study.ask()
+        return asked, next(self.space.walk(pick))
+
+    def _floors(self) -> dict[int, float]:
+        scores: dict[int, list[float]] = {}
+        for trial in self.trials[: self._told] if self.prune_below else ():
+            assert trial.outcome
+            for percent, score in trial.outcome.first_seed.items():
+                scores.setdefault(percent, []).append(score)
+        return {
+            percent: float(np.quantile(values, self.prune_below))
+            for percent, values in scores.items()
+            if len(values) >= _SCORES_TO_PRUNE_BY
+        }
+
+
+def _suggest(asked: optuna.Trial, path: str, dimension: Dimension, integer: bool) -> Any:
+    if dimension.choices is not None:  # by position, since Optuna's choices cannot be mappings
+        return dimension.choices[asked.suggest_categorical(path, range(len(dimension.choices)))]
+    low, high, step = dimension.low, dimension.high, dimension.step
+    assert low is not None
+    assert high is not None
+    if integer:
+        return asked.suggest_int(path, int(low), int(high), step=int(step or 1), log=dimension.log)
+    value = asked.suggest_float(path, low, high, step=step, log=dimension.log)
+    return float(f"{value:.12g}") if step else value  # 0.3, not 0.30000000000000004

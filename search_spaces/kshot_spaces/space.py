@@ -1,0 +1,149 @@
+"""A search space: what a study file says of it, and which of its dimensions apply to a method."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictFloat, model_validator
+
+from kshot_spaces import paths
+
+Params = dict[str, Any]  # a dotted path to its value
+
+_CORNERS = 128
+
+
+class Dimension(BaseModel):
+    """A list of choices, or a range. A range is of integers if its setting is, however its ends are written."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    choices: Annotated[list[Any], Field(min_length=1)] | None = None
+    low: StrictFloat | None = None
+    high: StrictFloat | None = None
+    step: Annotated[StrictFloat, Field(gt=0)] | None = None
+    log: bool = False
+    when: dict[str, Annotated[list[Any], BeforeValidator(lambda v: v if isinstance(v, list) else [v])]] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_is_choices(cls, given: Any) -> Any:
+        if not isinstance(given, list | dict):
+            raise ValueError("write a list of choices, such as [1, 5], or a range, such as {low: 0, high: 1}.")
+        return {"choices": given} if isinstance(given, list) else given
+
+    @model_validator(mode="after")
+    def _sound(self) -> Self:
+        if self.choices is not None:
+            if self.log or (self.low, self.high, self.step) != (None, None, None):
+                raise ValueError("this has both choices and a range. Keep one of them.")
+            if any(choice in self.choices[:at] for at, choice in enumerate(self.choices)):
+                raise ValueError("a choice is listed twice. List each once.")
+        elif self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("a range needs low and high. Give both, with low below high.")
+        elif self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range cannot reach 0 or have a step. Raise low, or remove log or step.")
+        elif self.step and (_exact(self.high) - _exact(self.low)) % _exact(self.step):
+            raise ValueError("steps from low never reach high. Choose a step that divides the range.")
+        return self
+
+    def ends(self) -> list[Any]:
+        """The values to check: every choice, or a range's ends and its first step."""
+        if self.choices is not None:
+            return self.choices
+        assert self.low is not None
+        return [self.low, self.high, *([float(_exact(self.low) + _exact(self.step))] if self.step else [])]
+
+    def values(self, integer: bool) -> Sequence[Any]:
+        """Every value. Raises Continuous if there is no end of them."""
+        if self.choices is not None:
+            return self.choices
+        assert self.low is not None
+        assert self.high is not None
+        if integer:
+            return range(int(self.low), int(self.high) + 1, int(self.step or 1))
+        if self.step is None:
+            raise Continuous
+        low, step = _exact(self.low), _exact(self.step)
+        return [float(low + at * step) for at in range(int((_exact(self.high) - low) / step) + 1)]
+
+
+class Continuous(Exception):
+    """A range of real numbers cannot be listed."""
+
+
+def _exact(number: float) -> Decimal:
+    return Decimal(str(number))
+
+
+def in_order(dimensions: dict[str, Dimension]) -> dict[str, Dimension]:
+    """Each dimension after those that decide whether it applies, whatever their order in the file."""
+
+    def deciders(path: str) -> list[str]:
+        reads = [path, *dimensions[path].when]
+        parents = [other for other in dimensions if any(f"{read}.".startswith(f"{other}.") for read in reads)]
+        types = [other for other in dimensions if other.endswith(".type") and path.startswith(other[:-4])]
+        return sorted({*parents, *types} - {path})
+
+    try:
+        order = TopologicalSorter({path: deciders(path) for path in sorted(dimensions)}).static_order()
+        return {path: dimensions[path] for path in order}
+    except CycleError as error:
+        raise ValueError(f"the conditions of {' and '.join(error.args[1][1:])} form a circle. Remove one.") from None
+
+
+Pick = Callable[[str, Dimension, bool], Sequence[Any]]  # (path, dimension, is it integer) -> the values to try
+
+
+class Space:
+    def __init__(self, dimensions: dict[str, Dimension], resolve: Callable[[Params], dict[str, Any]]) -> None:
+        """`resolve` gives all of a method's settings once some parameters are applied."""
+        self.dimensions, self.resolve = in_order(dimensions), resolve
+
+    def walk(self, pick: Pick, chosen: Params | None = None, depth: int = 0) -> Iterator[Params]:
+        """Every way to give each dimension that applies one of the values that `pick` offers."""
+        chosen = chosen or {}
+        if depth == len(self.dimensions):
+            yield chosen
+            return
+        path, dimension = list(self.dimensions.items())[depth]
+        taken = self._as_taken(path, dimension, chosen)
+        if not taken:
+            yield from self.walk(pick, chosen, depth + 1)
+            return
+        for value in pick(path, dimension, isinstance(taken[0], int)):
+            yield from self.walk(pick, chosen | {path: value}, depth + 1)
+
+    def _as_taken(self, path: str, dimension: Dimension, chosen: Params) -> list[Any]:
+        """The dimension's ends as its setting takes them; none if the dimension does not apply."""
+        settings, keys = self.resolve(chosen), path.split(".")
+        if paths.get(settings, keys) is paths.ABSENT:
+            return []
+        for condition, allowed in dimension.when.items():
+            value = paths.get(settings, condition.split("."))
+            if (value.get("type") if isinstance(value, dict) else value) not in allowed:
+                return []
+        taken = [paths.get(self.resolve(chosen | {path: value}), keys) for value in dimension.ends()]
+        # A setting that drops every value has no effect here, like the width of a single layer.
+        return taken if any(value is not None for value in taken) or None in dimension.ends() else []
+
+    def points(self, most: int) -> list[Params] | None:
+        """All points, or None if there are more than `most`."""
+        try:
+            points = list(itertools.islice(self.walk(lambda _, d, integer: d.values(integer)), most + 1))
+        except Continuous:
+            return None
+        return points if len(points) <= most else None
+
+    @cached_property
+    def corners(self) -> list[Params]:
+        """The extremes, to check before any training: all of them, or a sample where there are too many."""
+        if math.prod(len(dimension.ends()) for dimension in self.dimensions.values()) <= _CORNERS:
+            return list(self.walk(lambda _, dimension, __: dimension.ends()))
+        chance = random.Random(0)
+        return [next(self.walk(lambda _, dimension, __: [chance.choice(dimension.ends())])) for _ in range(_CORNERS)]

@@ -1,0 +1,62 @@
+"""What a runner talks to. It hands out jobs, and keeps the record, MLflow and the display up to date."""
+
+import time
+from pathlib import Path
+
+from kshot.estimate import Outlook, makespan
+from kshot.progress import Display, Snapshot
+from kshot.schedule import Schedule
+from kshot.tracking import Tracker
+from kshot_trainables.job import Job
+from kshot_trainables.result import Result
+
+_SECONDS_BETWEEN_UPDATES = 0.5
+_SECONDS_TO_TRUST_A_PACE = 3.0
+
+
+class Driver:
+    def __init__(self, schedule: Schedule, stages: Path, workers: int, display: Display, tracker: Tracker) -> None:
+        self.schedule, self.stages, self.workers = schedule, stages, workers
+        self.display, self.tracker = display, tracker
+        self._outlook = Outlook(schedule, stages)
+        self._started = self._updated = time.monotonic()
+        self._busy = self._work = 0.0  # seconds and work of all workers, for the pace
+        self._heard: dict[str, float] = {}
+        self._unsaved = False
+
+    def worked(self, job: Job, work: float) -> None:
+        now = time.monotonic()
+        self._unsaved |= job.key not in self._heard
+        self._busy += now - self._heard.get(job.key, now)
+        self._work += work
+        self._heard[job.key] = now
+        self.schedule.worked(job, work)
+        self.tick()
+
+    def finish(self, result: Result) -> None:
+        run = self.schedule.finish(result)
+        self._heard.pop(result.key, None)
+        self._unsaved = True
+        self.display.finished(run, result, self._snapshot())
+
+    def tick(self) -> None:
+        if time.monotonic() - self._updated < _SECONDS_BETWEEN_UPDATES:
+            return
+        if self._unsaved:
+            self.schedule.store.save_index(self.schedule.index())
+            self.tracker.catch_up()
+            self._unsaved = False
+        self.display.update(self._snapshot())
+        self._updated = time.monotonic()
+
+    def _snapshot(self) -> Snapshot:
+        schedule = self.schedule
+        pieces = [piece for planned in self._outlook.pieces().values() for piece in planned]
+        known = not pieces or (self._work and self._busy > _SECONDS_TO_TRUST_A_PACE)
+        return Snapshot(
+            done=schedule.done,
+            total=schedule.done + len(pieces),
+            elapsed=time.monotonic() - self._started,
+            remaining=makespan(pieces, self.workers) * self._busy / (self._work or 1) if known else None,
+            running=[run for run in schedule.taken.values() if run.started],
+        )

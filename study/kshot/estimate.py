@@ -1,0 +1,103 @@
+"""What is left to do, and how long it will take."""
+
+import heapq
+import random
+import statistics
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import psutil
+import torch
+
+from kshot.arm import Arm
+from kshot.campaign import Campaign
+from kshot.schedule import Schedule
+from kshot.study import Study
+from kshot_trainables import hardware, work
+from kshot_trainables.evaluation import Rows
+from kshot_trainables.job import Job
+from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.training import Trainer
+
+_SETTINGS_SAMPLED = 16
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One run that is still to do."""
+
+    work: float
+    trains: bool
+
+
+class Outlook:
+    def __init__(self, schedule: Schedule, stages: Path) -> None:
+        self.schedule, self.cache = schedule, StageCache(stages)
+        self._samples = {campaign: _sample_jobs(campaign.arm) for campaign in schedule.campaigns}
+
+    def pieces(self) -> dict[Campaign, list[Piece]]:
+        """Each arm's remaining runs, were nothing pruned. A backbone counts once, and not at all if it is cached."""
+        counted: set[str] = set()
+
+        def piece(job: Job) -> Piece:
+            trained = self.cache.path("train", job.train_key(job.method.train.episodes)).exists()
+            run = self.schedule.taken.get(job.key)
+            trains = not trained and job.training_key not in counted
+            counted.add(job.training_key)
+            left = work.scoring(job) + (work.training(job) - (run.work if run else 0) if trains else 0)
+            return Piece(max(left, 0), trains)
+
+        pieces: dict[Campaign, list[Piece]] = {campaign: [] for campaign in self.schedule.campaigns}
+        for run in [*self.schedule.taken.values(), *self.schedule.waiting.values()]:
+            pieces[run.campaign].append(piece(run.job))
+        for campaign, planned in pieces.items():
+            for count, samples in zip(campaign.runs_to_come(), self._samples[campaign], strict=True):
+                if count and campaign.arm.searches_training:
+                    typical = statistics.fmean(work.training(jobs[0]) + work.scoring(jobs[0]) for jobs in samples)
+                    planned += [Piece(typical, trains=True)] * count
+                else:
+                    planned += [piece(samples[0][at % len(samples[0])]) for at in range(count)]
+        return pieces
+
+
+def _sample_jobs(arm: Arm) -> tuple[list[list[Job]], list[list[Job]]]:
+    """The search jobs and final jobs of some settings, which stand for those not yet chosen."""
+    corners = arm.space.corners if arm.search else []
+    settings = random.Random(0).sample(corners, min(len(corners), _SETTINGS_SAMPLED))
+    return [arm.search_jobs(params, {}) for params in settings], [arm.final_jobs(params) for params in settings]
+
+
+def makespan(pieces: Iterable[Piece], workers: int) -> float:
+    """The work on the busiest worker, if each piece goes to whichever is free first."""
+    loads = [0.0] * workers
+    for piece in pieces:
+        heapq.heapreplace(loads, loads[0] + piece.work)
+    return max(loads)
+
+
+def measure_pace(job: Job) -> float:
+    """Seconds for a unit of work on this machine, from a few throwaway steps on noise."""
+    train, data, device = job.method.train, job.data, job.machine.torch_device
+    per_class = train.shot + train.query
+    shape = (train.way * per_class, data.image_size, data.image_size, data.channels)
+    noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    rows = Rows(noise.to(device), torch.full((train.way,), per_class, device=device))
+    idle = job.method.model_copy(update={"train": train.model_copy(update={"lr": 0.0, "episodes": 1000})})
+    with hardware.repeatable(job.machine.device):
+        loop = Trainer(idle, data.dimensions, job.machine, job.seed, rows, rows).loop
+        loop.run(0, 2)
+        steps, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < 0.5:
+            steps += len(loop.run(steps, 2 * steps + 1))
+    return elapsed / (steps * work.step(job))
+
+
+def default_workers(study: Study) -> int:
+    """One run to a GPU or else to a core, as far as memory goes."""
+    if study.machine.device == "cuda":
+        return torch.cuda.device_count()
+    jobs = (arm.final_jobs(params)[0] for arm in study.arms for params in arm.space.corners)
+    return max(1, min(joblib.cpu_count(), psutil.virtual_memory().available // max(map(work.peak_bytes, jobs))))

@@ -1,0 +1,79 @@
+"""`study.json`: which results make up a study, under which labels. With the result files it is the whole record."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from kshot_trainables.tasks import Test
+
+
+class SplitRecord(BaseModel):
+    fingerprint: str
+    classes: list[str]
+    images: int
+
+
+class DatasetRecord(BaseModel):
+    settings: dict[str, Any]
+    splits: dict[str, SplitRecord]
+    ignored_files: int
+
+
+class TrialRecord(BaseModel):
+    number: int
+    params: dict[str, Any]
+    state: Literal["open", "complete", "pruned", "failed"]
+    score: float | None
+    cause: str | None
+    runs: list[str]  # result keys, one for each search seed that it has needed
+
+
+class SearchRecord(BaseModel):
+    objective: str
+    sampler: str
+    budget: int
+    seeds: int
+    trials: list[TrialRecord]
+    best: int | None
+    finished: bool
+
+
+class ArmRecord(BaseModel):
+    dataset: str
+    method: str
+    grid: dict[str, Any]
+    settings: dict[str, Any]  # the winner's, once there is one
+    cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
+    search: SearchRecord | None
+    runs: list[str]  # result keys in the order of the study's seeds; none until the search has a winner
+
+    @property
+    def label(self) -> str:
+        return self.method + (f" ({describe(self.grid)})" if self.grid else "")
+
+
+class Index(BaseModel):
+    format: Literal[1] = 1
+    id: str  # tells this study from others of its name in a shared MLflow store
+    name: str
+    description: str
+    seeds: list[int]
+    tests: list[Test]
+    grid: list[str]
+    datasets: dict[str, DatasetRecord]
+    arms: list[ArmRecord]
+    running: list[str]  # means something only while the folder's owner is alive
+
+
+def show(value: Any) -> str:
+    """A setting's value, as a study file would write it."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {show(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(show, value)) + "]"
+    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def describe(params: dict[str, Any], digits: int | None = None) -> str:
+    rounded = {k: float(f"{v:.{digits}g}") if digits and isinstance(v, float) else v for k, v in params.items()}
+    return ", ".join(f"{path}={show(value)}" for path, value in rounded.items())

@@ -1,0 +1,68 @@
+"""A study's results for a Python caller, and its report on disk."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from kshot.collect import collect
+from kshot.store import Store, make_folder
+from kshot_reports import report
+from kshot_reports.findings import Findings
+from kshot_trainables.files import atomic
+
+_OUR_FIGURES = re.compile(r"\d\d+-[a-z0-9-]*(closed-set|open-set|one-class|training|search)\.(png|pdf)")
+
+
+@dataclass(frozen=True)
+class Results:
+    """What `run` and `report` return. The frames have the columns of the report's CSV files."""
+
+    folder: Path  # of the report
+    findings: Findings = field(repr=False)
+
+    @cached_property
+    def seeds(self) -> pd.DataFrame:
+        return self.findings.seeds()
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        return self.findings.summary()
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """Each trial of each search, with its score on validation classes and a column for each setting."""
+        lines = [
+            {"dataset": row.dataset, "method": row.method, "trial": trial.number, "state": trial.state}
+            | {"score": trial.score, "winner": trial.number == row.search.winner, "cause": trial.cause}
+            | row.grid
+            | trial.params
+            for row in self.findings.rows
+            if row.search
+            for trial in row.search.trials
+        ]
+        return pd.DataFrame(lines)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the study is incomplete; empty if it is not."""
+        return self.findings.problems
+
+    @property
+    def complete(self) -> bool:
+        return not self.problems
+
+
+def write_report(stores: list[Store], folder: Path) -> Results:
+    findings = collect(stores)
+    files = report.files(findings)
+    make_folder(folder / "figures", "--out")
+    for old in (folder / "figures").iterdir():  # of an earlier version of the study; the user's own files stay
+        if _OUR_FIGURES.fullmatch(old.name) and f"figures/{old.name}" not in files:
+            old.unlink()
+    for name, content in files.items():
+        with atomic(folder / name) as partial:
+            partial.write_bytes(content)
+    return Results(folder, findings)

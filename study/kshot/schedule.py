@@ -1,0 +1,113 @@
+"""The whole study's work: which job a runner should take next, and what became of it."""
+
+import uuid
+from dataclasses import dataclass
+
+from kshot.campaign import Campaign
+from kshot.index import DatasetRecord, Index, SplitRecord, describe
+from kshot.store import Store
+from kshot.study import Study
+from kshot_spaces.search import Memory
+from kshot_trainables.job import Job
+from kshot_trainables.result import Result
+
+
+@dataclass
+class Run:
+    """A job that the study needs now."""
+
+    job: Job
+    campaign: Campaign
+    name: str
+    started: bool = False  # a taken job may still be waiting for a worker
+    work: float = 0.0
+
+
+class Schedule:
+    def __init__(self, study: Study, store: Store, memory: Memory) -> None:
+        self.study, self.store = study, store
+        self.results: dict[str, Result | None] = {}
+        self.waiting: dict[str, Run] = {}
+        self.taken: dict[str, Run] = {}
+        self.campaigns = [Campaign(arm, self._result, memory) for arm in study.arms]
+        stored = store.stored_index()
+        self._id = stored.id if stored else uuid.uuid4().hex
+        self._refresh()
+
+    @property
+    def finished(self) -> bool:
+        return not self.waiting and not self.taken
+
+    @property
+    def done(self) -> int:
+        return sum(result is not None for result in self.results.values())
+
+    def _result(self, job: Job) -> Result | None:
+        if job.key not in self.results:
+            stored = self.store.result(job.key)
+            self.results[job.key] = _brief(stored) if stored and stored.state != "crashed" else None
+        return self.results[job.key]
+
+    def _refresh(self) -> None:
+        runs = []
+        for campaign in self.campaigns:
+            arm = campaign.arm
+            label = ", ".join(filter(None, [arm.source.label, arm.recipe.label, describe(arm.grid)]))
+            runs += [
+                Run(job, campaign, f"{label}, {name}") for job, name in campaign.wanted() if job.key not in self.taken
+            ]
+        # Searches go first: other work waits on them, and final runs can fill the gaps.
+        self.waiting = {}
+        for run in sorted(runs, key=lambda run: run.job.split == "test"):
+            self.waiting.setdefault(run.job.key, run)
+
+    def take(self) -> Job | None:
+        """The next job, if any can start now. One whose backbone another is training waits, and then reuses it."""
+        training = {run.job.training_key for run in self.taken.values()}
+        for key, run in self.waiting.items():
+            if run.job.training_key not in training:
+                self.taken[key] = self.waiting.pop(key)
+                return run.job
+        return None
+
+    def worked(self, job: Job, work: float) -> None:
+        run = self.taken[job.key]
+        run.started = True
+        run.work += work
+
+    def finish(self, result: Result) -> Run:
+        self.store.save_result(result)
+        self.results[result.key] = _brief(result)
+        run = self.taken.pop(result.key)
+        self._refresh()
+        return run
+
+    def index(self) -> Index:
+        file = self.study.file
+        datasets = {
+            source.label: DatasetRecord(
+                settings=source.dataset.document(),
+                splits={
+                    name: SplitRecord(fingerprint=split.fingerprint, classes=split.names, images=sum(split.counts))
+                    for name, split in source.contents.splits.items()
+                },
+                ignored_files=len(source.contents.ignored),
+            )
+            for source in self.study.sources
+        }
+        return Index(
+            id=self._id,
+            name=file.name,
+            description=file.description.strip(),
+            seeds=file.seeds,
+            tests=file.test.tests(),
+            grid=list(file.grid),
+            datasets=datasets,
+            arms=[campaign.record() for campaign in self.campaigns],
+            running=[key for key, run in self.taken.items() if run.started],
+        )
+
+
+def _brief(result: Result) -> Result:
+    """Without the bulk, which scheduling never reads."""
+    return result.model_copy(update={"job": {}, "curves": {}, "environment": {}, "stages": {}})

@@ -1,0 +1,106 @@
+"""The sections of a study file. The settings of parts and of training live beside the code that reads them."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints
+
+from kshot import document
+from kshot_spaces import builtin
+from kshot_spaces.search import Sampler
+from kshot_spaces.space import Dimension, in_order
+from kshot_trainables import catalogue
+from kshot_trainables.data.source import DataSet
+from kshot_trainables.hardware import Device, Precision
+from kshot_trainables.method import Train, listed
+from kshot_trainables.parts import BackboneSettings
+from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, choose_from
+from kshot_trainables.tasks import Task, Test, metric_text
+
+T = TypeVar("T")
+
+
+def _distinct(values: list[T]) -> list[T]:
+    for position, value in enumerate(values):
+        if value in values[:position]:
+            raise Refusal(f"{value} is listed twice. List it once.")
+    return values
+
+
+def _seeds(given: Any) -> Any:
+    if isinstance(given, list):
+        return given
+    if isinstance(given, bool) or not str(given).isdecimal() or not 1 <= int(given) <= 1000:
+        raise Refusal(f"{given} is no number of seeds. Write 1 to 1000, or a list such as [5, 6, 7].")
+    return list(range(int(given)))
+
+
+def _named_space(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    spaces = builtin.files("spaces")
+    if given not in spaces:
+        raise Refusal(f"there is no built-in space named {given!r}. {choose_from(given, spaces)}")
+    return document.read(spaces[given], given).values["space"]
+
+
+def _one_line(label: str) -> str:
+    if not label.strip() or not label.replace("\N{NO-BREAK SPACE}", " ").isprintable():
+        raise Refusal("a label is blank or has a control character. Write one line of text.")
+    return label
+
+
+Several = Annotated[list[T], BeforeValidator(listed), Field(min_length=1), AfterValidator(_distinct)]
+Label = Annotated[str, StringConstraints(max_length=100), AfterValidator(_one_line)]
+Objective = Annotated[str, AfterValidator(metric_text)]
+Dimensions = Annotated[dict[str, Dimension], BeforeValidator(_named_space), AfterValidator(in_order)]
+
+
+class TestSection(Settings):
+    tasks: Several[Task] = Field(default=["closed_set"])
+    way: Several[Way] = Field(default=[5])
+    shot: Several[Count] = Field(default=[1, 5])
+    query: Count = 15
+    unknown: Count | None = None
+    episodes: Annotated[Count, Field(le=100_000)] = 1000
+
+    def of(self, task: Task, way: int, shot: int, episodes: int | None = None) -> Test:
+        return Test.of(task, way, shot, self.query, self.unknown, episodes or self.episodes)
+
+    def tests(self) -> list[Test]:
+        every = (self.of(task, way, shot) for task in self.tasks for way in self.way for shot in self.shot)
+        return list(dict.fromkeys(every))
+
+
+class MethodSearch(Settings):
+    """What one method may search differently. The budget is the same for all."""
+
+    maximize: Objective | None = None
+    space: Dimensions | None = None
+
+
+class SearchSection(MethodSearch):
+    trials: Count = 24
+    seeds: Count = 2
+    episodes: Annotated[Count, Field(le=100_000)] | None = None
+    sampler: Sampler = "tpe"
+    startup: Count = 6
+    parallel: Count = 3
+    prune_below: Annotated[Share, Field(lt=1)] = 0.25
+    seed: Whole = 0
+
+
+class StudyFile(Settings):
+    name: Label = "study"
+    description: str = ""
+    datasets: Annotated[
+        dict[Label, Annotated[SerializeAsAny[DataSet], catalogue.named("data set")]], Field(min_length=1)
+    ]
+    backbone: Annotated[SerializeAsAny[BackboneSettings], catalogue.named("backbone")] | None = None
+    train: Train = Train()
+    methods: Annotated[dict[Label, dict[str, Any] | None], Field(min_length=1)]
+    test: TestSection = TestSection()
+    seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=5)  # type: ignore[assignment]
+    grid: dict[str, Several[Any]] = Field(default_factory=dict)
+    search: SearchSection | None = None
+    device: Device | Literal["auto"] = "auto"
+    precision: Precision | Literal["auto"] = "auto"

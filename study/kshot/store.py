@@ -1,0 +1,124 @@
+"""A study's folder: its index, results and suggestions, and who may write to it."""
+
+import json
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psutil
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from kshot.errors import InputError
+from kshot.index import Index
+from kshot_trainables.files import PARTIAL, write_text
+from kshot_trainables.result import Result
+
+log = logging.getLogger("kshot")
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class _Suggestion(BaseModel):
+    format: int = 1
+    params: dict[str, Any]
+
+
+class _Owner(BaseModel):
+    format: int = 1
+    host: str
+    pid: int
+    started: float
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().absolute()
+        self.report = self.folder / "report"
+        self.database = self.folder / "mlflow.db"
+        self._index = self.folder / "study.json"
+        self._owner = self.folder / ".owner.json"
+        self._damaged: set[Path] = set()
+
+    def _read(self, path: Path, model: type[M]) -> M | None:
+        try:
+            values = json.loads(path.read_bytes())
+            if values["format"] > model.model_fields["format"].default:
+                raise InputError(f"{path} was written by a newer kshot. Upgrade kshot to open it.")
+            return model.model_validate(values)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (ValueError, KeyError, TypeError):
+            if path not in self._damaged:
+                log.warning("%s is damaged, and counts as missing.", path)
+            self._damaged.add(path)
+            return None
+
+    def stored_index(self) -> Index | None:
+        return self._read(self._index, Index)
+
+    def index(self) -> Index:
+        if (index := self.stored_index()) is None:
+            raise InputError(f"{self.folder} has no readable study.json. Name a folder that `kshot run` wrote.")
+        return index
+
+    def save_index(self, index: Index) -> None:
+        write_text(self._index, index.model_dump_json())
+
+    def result(self, key: str) -> Result | None:
+        return self._read(self.folder / "results" / f"{key}.json", Result)
+
+    def save_result(self, result: Result) -> None:
+        write_text(self.folder / "results" / f"{result.key}.json", result.model_dump_json())
+
+    def recall(self, key: str) -> dict[str, Any] | None:
+        suggestion = self._read(self.folder / "suggestions" / f"{key}.json", _Suggestion)
+        return suggestion.params if suggestion else None
+
+    def remember(self, key: str, params: dict[str, Any]) -> None:
+        write_text(self.folder / "suggestions" / f"{key}.json", _Suggestion(params=params).model_dump_json())
+
+    def in_use(self) -> bool:
+        """Whether the command that last took the folder is alive, as far as this machine can tell."""
+        if (owner := self._read(self._owner, _Owner)) is None:
+            return False
+        try:
+            process = psutil.Process(owner.pid)
+            alive = abs(process.create_time() - owner.started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            alive = False
+        return alive or owner.host != socket.gethostname()
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        """Be the folder's one writer. The system frees the lock however the process ends."""
+        in_the_way = [path for path in (self._index, self.report, self.database) if path.exists()]
+        if in_the_way and not self._owner.exists() and not self.stored_index():
+            raise InputError(f"{in_the_way[0]} is not kshot's, and would be overwritten. Choose another --out.")
+        make_folder(self.folder, "--out")
+        lock = FileLock(self.folder / ".lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            owner = self._read(self._owner, _Owner)
+            who = f"process {owner.pid} on {owner.host}" if owner else "another command"
+            raise InputError(f"{self.folder} is in use by {who}. Wait for it, or choose another --out.") from None
+        try:
+            for leftover in self.folder.glob(f"*/**/.*{PARTIAL}"):  # of a killed run
+                leftover.unlink(missing_ok=True)
+            me = psutil.Process()
+            owner = _Owner(host=socket.gethostname(), pid=me.pid, started=me.create_time())
+            write_text(self._owner, owner.model_dump_json())
+            yield
+        finally:
+            lock.release()
+
+
+def make_folder(folder: Path, option: str) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be made a folder ({error.strerror}). Choose another {option}.") from None

@@ -1,0 +1,105 @@
+"""The tree of MLflow runs that a study's record stands for: study > setting > seed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from kshot.index import ArmRecord, Index, TrialRecord, describe, show
+from kshot.store import Store
+from kshot_reports.statistics import interval
+from kshot_spaces import paths
+from kshot_trainables.files import digest
+from kshot_trainables.result import Result
+
+_STATUS = {
+    "complete": "FINISHED",
+    "pruned": "KILLED",
+    "diverged": "FAILED",
+    "crashed": "FAILED",
+    "failed": "FAILED",
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str  # the same for as long as the run's parameters and finished metrics are
+    parent: str | None
+    name: str
+    status: str
+    tags: dict[str, str]
+    params: dict[str, str] = field(default_factory=dict)
+    metrics: list[tuple[str, float, int]] = field(default_factory=list)  # name, value, step
+    times: tuple[float, float] | None = None
+
+
+def tree(store: Store, index: Index) -> Iterator[Run]:
+    """Parents come before their children. A setting appears with its first result."""
+    tags = {"kshot.level": "study", "mlflow.note.content": index.description[:4000]}
+    yield Run(index.id, None, index.name, "FINISHED", tags)
+    for arm in index.arms:
+        if arm.search:
+            for trial in arm.search.trials:
+                yield from _setting(store, index, arm, trial)
+        yield from _setting(store, index, arm, None)
+
+
+def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | None) -> Iterator[Run]:
+    keys = trial.runs if trial else arm.runs
+    results = [result for key in keys if (result := store.result(key))]
+    if not results:
+        return
+    place = (index.id, arm.dataset, arm.label, trial.number if trial else None)
+    if trial and arm.search:
+        key, state = digest(place, keys[0], arm.search.seeds), trial.state
+        name, split = f"{arm.label}, trial {trial.number}", "validation"
+    else:
+        state = "open" if len(results) < len(keys) else "complete"
+        state = "failed" if any(result.state != "complete" for result in results) else state
+        key, name, split = digest(place, keys), arm.label, "test"
+    name = f"{arm.dataset}: {name}"
+    tags = {
+        "kshot.role": "search" if trial else "final",
+        "kshot.dataset": arm.dataset,
+        "kshot.method": arm.method,
+    }
+    settings = {path: show(value) for path, value in paths.flatten(results[0].job["method"]).items()}
+    params = {"dataset": arm.dataset, "method": arm.method} | settings
+
+    metrics: list[tuple[str, float, int]] = []
+    for metric in results[0].metrics if state == "complete" else ():
+        mean, ci95 = interval([result.metrics[metric] for result in results])
+        metrics.append((f"{split}/{metric}/mean", mean, 0))
+        metrics += [(f"{split}/{metric}/ci95", ci95, 0)] if len(results) > 1 else []
+    times = (
+        min(result.started for result in results),
+        max(result.started + result.seconds for result in results),
+    )
+    notes: dict[str, Any] = {"kshot.level": "setting", "kshot.state": state}
+    if trial:
+        notes |= {"kshot.searched": describe(trial.params), "kshot.cause": trial.cause or ""}
+    # An open setting is not left "running": nothing would end it if the study were killed.
+    yield Run(key, index.id, name, _STATUS.get(state, "SCHEDULED"), tags | notes, params, metrics, times)
+    for result in results:
+        yield _seed(result, digest(place, result.key), key, name, split, tags, params)
+
+
+def _seed(
+    result: Result, key: str, parent: str, name: str, split: str, tags: dict[str, str], params: dict[str, str]
+) -> Run:
+    seed = result.job["seed"]
+    metrics = [(f"{split}/{metric}", value, 0) for metric, value in result.metrics.items()]
+    metrics += [(f"curve/{curve}", value, step) for curve, points in result.curves.items() for step, value in points]
+    notes = {"kshot.level": "seed", "kshot.state": result.state, "kshot.cause": (result.cause or "")[:4000]}
+    notes |= {"kshot.result": result.key} | {f"environment.{k}": v for k, v in result.environment.items()}
+    times = result.started, result.started + result.seconds
+    status = _STATUS[result.state]
+    return Run(
+        key,
+        parent,
+        f"{name}, seed {seed}",
+        status,
+        tags | notes,
+        params | {"seed": str(seed)},
+        metrics,
+        times,
+    )

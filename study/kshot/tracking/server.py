@@ -1,0 +1,80 @@
+"""MLflow's own UI on a study, on loopback."""
+
+import contextlib
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+import psutil
+
+from kshot import tracking
+from kshot.errors import InputError
+from kshot.store import Store
+
+log = logging.getLogger("kshot")
+
+_HOST = "127.0.0.1"
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
+
+
+def serve(store: Store, port: int) -> None:
+    """Runs until it is interrupted."""
+    store.index()
+    if not tracking.installed():
+        raise InputError("MLflow is not installed. Run `pip install mlflow`.")
+    uri = tracking.tracking_uri(store)
+    if uri.startswith(("http:", "https:", "databricks")):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that, or unset the variable.")
+    if _listening(port):
+        raise InputError(f"Port {port} is in use. Choose another with --port.")
+    if not (store.in_use() and store.index().running):  # a running study has a writer already
+        with tracking.Tracker(store):
+            log.info("Bringing MLflow up to date.")
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        "--host",
+        _HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
+    command += [
+        "--no-serve-artifacts",
+        "--default-artifact-root",
+        (store.folder / "mlflow-artifacts").as_uri(),
+    ]
+    with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
+        # The server calls the Docker daemon if it finds `docker` on its PATH.
+        environment = dict(os.environ) | tracking.OFFLINE | {"PATH": empty, "MLFLOW_BACKEND_STORE_URI": uri}
+        server = psutil.Popen(command, env=environment, cwd=empty, stdout=output, stderr=subprocess.STDOUT)
+        try:
+            while server.poll() is None and not _listening(port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                log.info("MLflow is at http://%s:%d. Ctrl-C stops it.", _HOST, port)
+            server.wait()
+            output.seek(0)
+            raise OSError(f"MLflow's server stopped: {output.read().decode(errors='replace').strip()[-500:]}")
+        finally:
+            if server.poll() is None:
+                _end([*server.children(recursive=True), server])
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(processes, timeout=5)

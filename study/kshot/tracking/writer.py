@@ -1,0 +1,139 @@
+"""The one process that writes to MLflow. It can be killed at any moment, and run any number of times."""
+
+import contextlib
+import os
+import sqlite3
+import sys
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag, ViewType
+
+from kshot import tracking
+from kshot.index import Index
+from kshot.store import Store
+from kshot.tracking.runs import Run, tree
+from kshot_trainables.files import atomic, digest
+
+_SECONDS_BETWEEN_PASSES = 5
+
+
+class Writer:
+    def __init__(self, store: Store, index: Index) -> None:
+        self.store, uri = store, tracking.tracking_uri(store)
+        artifacts = None
+        if uri == tracking.own_uri(store):
+            artifacts = (store.folder / "mlflow-artifacts").as_uri()
+            _prepare_database(store.database, artifacts)
+        self.client = MlflowClient(uri)
+        experiment = self.client.get_experiment_by_name(index.name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            self.client.restore_experiment(experiment.experiment_id)
+        self.experiment: str = (
+            experiment.experiment_id if experiment else self.client.create_experiment(index.name, artifacts)
+        )
+        self.known: dict[str, tuple[str, dict[str, str]]] = {}  # a run's key to its MLflow id and its tags
+        self.deleted: set[str] = set()
+        query, page = f"tags.`kshot.study` = '{index.id}'", None
+        while True:
+            runs = self.client.search_runs([self.experiment], query, ViewType.ALL, page_token=page)
+            for run in runs:
+                self.known[run.data.tags["kshot.key"]] = run.info.run_id, dict(run.data.tags)
+                if run.info.lifecycle_stage == "deleted":
+                    self.deleted.add(run.info.run_id)
+            if not (page := runs.token):
+                break
+
+    def write(self, index: Index) -> set[str]:
+        """Bring MLflow up to date, and return the keys of the study's runs."""
+        keys = set()
+        for run in tree(self.store, index):
+            keys.add(run.key)
+            self._write_run(run, index.id)
+        return keys
+
+    def _write_run(self, run: Run, study: str) -> None:
+        start, end = (int(1000 * moment) for moment in run.times or (time.time(),) * 2)
+        if run.key not in self.known:
+            found_by = {"kshot.study": study, "kshot.key": run.key}
+            self.known[run.key] = (
+                self.client.create_run(self.experiment, start, found_by, run.name).info.run_id,
+                {},
+            )
+        run_id, content = self.known[run.key][0], digest(asdict(run))
+        if self.known[run.key][1].get("kshot.content") == content or run_id in self.deleted:
+            return
+        tags = run.tags | {"kshot.superseded": "false"}
+        tags |= {"mlflow.parentRunId": self.known[run.parent][0]} if run.parent else {}
+        self.client.log_batch(
+            run_id,
+            # The stored time, so that MLflow sees a repeat for what it is.
+            metrics=[Metric(name, value, end, step) for name, value, step in run.metrics],
+            params=[Param(*item) for item in run.params.items()],
+            tags=[RunTag(*item) for item in tags.items()],
+        )
+        self.client.set_terminated(run_id, run.status, end)
+        self._tag(run.key, "kshot.content", content)  # last, so that a half-written run is written again
+
+    def _tag(self, key: str, name: str, value: str) -> None:
+        run_id, tags = self.known[key]
+        self.client.set_tag(run_id, name, value)
+        tags[name] = value
+
+    def finish(self, index: Index) -> None:
+        """The last pass, which also marks the runs of earlier versions of the study, and logs the report."""
+        for key in self.known.keys() - self.write(index):
+            run_id, tags = self.known[key]
+            if tags.get("kshot.content") != "superseded" and run_id not in self.deleted:
+                self._tag(key, "kshot.superseded", "true")
+                self._tag(key, "kshot.content", "superseded")
+        if self.store.report.is_dir() and (study_run := self.known[index.id][0]) not in self.deleted:
+            self.client.log_artifacts(study_run, str(self.store.report), "report")
+
+
+def _prepare_database(database: Path, artifacts: str) -> None:
+    if not database.exists():
+        # A kill while MLflow creates its tables leaves a file that never opens again.
+        with atomic(database) as partial:
+            MlflowClient(tracking.sqlite_uri(partial))
+    # Artifact locations are absolute, so they must follow a folder that was moved or copied.
+    with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
+        connection.execute("UPDATE experiments SET artifact_location = ?1 WHERE artifact_location != ?1", [artifacts])
+        moved = "?1 || '/' || run_uuid || '/artifacts'"
+        connection.execute(f"UPDATE runs SET artifact_uri = {moved} WHERE artifact_uri != {moved}", [artifacts])
+
+
+def _listen(prodded: threading.Event, closed: threading.Event) -> None:
+    while os.read(sys.stdin.fileno(), 4096):
+        prodded.set()
+    closed.set()
+    prodded.set()
+
+
+def main(folder: Path) -> None:
+    store = Store(folder)
+    # The writer of a killed driver may still be on its last pass.
+    with FileLock(store.folder / ".mlflow.lock"):
+        prodded, closed = threading.Event(), threading.Event()
+        threading.Thread(target=_listen, args=(prodded, closed), daemon=True).start()
+        writer = None
+        while prodded.wait() and not closed.is_set():
+            prodded.clear()
+            try:
+                index = store.index()
+                writer = writer or Writer(store, index)
+                writer.write(index)
+            except Exception:  # the last pass tries again, and reports
+                writer = None
+            if closed.wait(_SECONDS_BETWEEN_PASSES):
+                break
+        index = store.index()
+        (writer or Writer(store, index)).finish(index)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

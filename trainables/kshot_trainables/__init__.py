@@ -1,0 +1,1 @@
+"""Data, parts, training and evaluation: all that one trial runs."""

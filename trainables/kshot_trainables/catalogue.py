@@ -1,0 +1,64 @@
+"""The names that a study file may use, and the classes behind them."""
+
+import pkgutil
+from functools import cache
+from typing import Any
+
+from pydantic import BeforeValidator
+
+from kshot_trainables.settings import Refusal, Settings, choose_from
+
+CATALOGUE = {
+    "data set": {
+        "glyphs": "data.glyphs:Glyphs",
+        "omniglot": "data.omniglot:Omniglot",
+        "mini_imagenet": "data.mini_imagenet:MiniImageNet",
+        "folder": "data.folder:Folder",
+    },
+    "backbone": {
+        "conv64": "backbones.conv64:Conv64",
+    },
+    "prototypes": {
+        "mean": "prototypes.mean:Mean",
+        "cph": "prototypes.cph:ClassPrototypeHallucination",
+    },
+    "head": {
+        "protonet": "heads.protonet:ProtoNet",
+        "matching": "heads.matching:MatchingNetwork",
+    },
+    "rejector": {
+        "threshold": "rejectors.threshold:Threshold",
+        "max_probability": "rejectors.max_probability:MaxProbability",
+        "ocml": "rejectors.ocml:OneClassMetaLearning",
+    },
+    "loss": {
+        "global_classifier": "losses.global_classifier:GlobalClassifier",
+    },
+}
+
+
+@cache
+def lookup(kind: str, name: str) -> Any:
+    return pkgutil.resolve_name(f"kshot_trainables.{CATALOGUE[kind][name]}")
+
+
+def settings_of(kind: str, name: str) -> type[Settings]:
+    """A data set is its own settings model; a part, being a module, carries one."""
+    return getattr(lookup(kind, name), "Settings", lookup(kind, name))
+
+
+def named(kind: str) -> BeforeValidator:
+    """Reads `name` or `{type: name, ...settings}` into the settings model of that entry."""
+
+    def read(given: Any) -> Settings:
+        if isinstance(given, Settings):
+            return given
+        given = {"type": given} if isinstance(given, str) else given
+        names = CATALOGUE[kind]
+        if not isinstance(given, dict) or not isinstance(given.get("type"), str):
+            raise Refusal(f"write a name, or {{type: name, ...settings}}. The names: {', '.join(names)}.")
+        if given["type"] not in names:
+            raise Refusal(f"there is no {kind} named {given['type']!r}. {choose_from(given['type'], names)}")
+        return settings_of(kind, given["type"]).model_validate(given)
+
+    return BeforeValidator(read)

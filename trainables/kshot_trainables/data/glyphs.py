@@ -1,0 +1,90 @@
+from functools import cache, partial
+from importlib import resources
+from typing import Annotated, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from kshot_trainables import randomness
+from kshot_trainables.data import images
+from kshot_trainables.data.source import Contents, DataSet, ImageSize, Pixels, Split, split_classes
+from kshot_trainables.hardware import repeatable
+from kshot_trainables.settings import Count, NonNegative
+
+# No two of these are one shape in two alphabets, or in two sizes, which would put a class in two splits.
+CHARACTERS = (
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabdefghijkmnqrty23456789"
+    "ΓΔΘΛΞΠΣΦΨΩαβγδεζηλμξπρςστψω"
+    "БДЖИЙЛЦЧШЩЪЫЭЮЯЂЉЊЋ"
+    "ÆÇÐÑØÞßæðŁŒ"
+    "#$%&?@£¥§¶±÷€"
+)
+_FONTS = [
+    f"DejaVu{family}{style}.ttf"
+    for family, slant in [("Sans", "Oblique"), ("SansMono", "Oblique"), ("Serif", "Italic")]
+    for style in ("", "-Bold", f"-{slant}", f"-Bold{slant}")
+]
+
+
+def font_paths() -> list[str]:
+    return [str(resources.files("matplotlib") / "mpl-data" / "fonts" / "ttf" / name) for name in _FONTS]
+
+
+class Glyphs(DataSet):
+    """A toy data set that needs no download: characters in the fonts that matplotlib ships, warped and noisy."""
+
+    channels: ClassVar[int] = 1
+    image_size: ImageSize = 28
+    per_class: Count = 48
+    distortion: Annotated[NonNegative, Field(le=2)] = 1.0
+
+    def scan(self) -> Contents:
+        fonts = [images.hash_file(path) for path in font_paths()]
+        splits = {
+            split: Split(
+                names=names,
+                counts=[self.per_class] * len(names),
+                fingerprint=self.fingerprint("glyphs", fonts, names, self.per_class, self.distortion),
+                decode=partial(self._draw, names),
+            )
+            for split, names in split_classes(CHARACTERS, val=24, test=24, seed=0).items()
+        }
+        return Contents(splits)
+
+    def _draw(self, characters: list[str], into: Pixels) -> None:
+        with repeatable("cpu"):
+            for character, rows in zip(characters, np.split(into, len(characters)), strict=True):
+                clean = np.stack([_render(character, font, self.image_size) for font in _fonts(self.image_size)])
+                copies = torch.from_numpy(clean)[torch.arange(self.per_class) % len(clean), None] / 255
+                warped = _distort(copies, self.distortion, randomness.stream("glyphs", character))
+                rows[:] = (255 * warped).round().byte().permute(0, 2, 3, 1).numpy()
+
+
+@cache
+def _fonts(size: int) -> list[ImageFont.FreeTypeFont]:
+    return [ImageFont.truetype(path, 0.7 * size, layout_engine=ImageFont.Layout.BASIC) for path in font_paths()]
+
+
+def _render(character: str, font: ImageFont.FreeTypeFont, size: int) -> Pixels:
+    left, top, right, bottom = font.getbbox(character)
+    image = Image.new("L", (size, size))
+    ImageDraw.Draw(image).text(((size - left - right) // 2, (size - top - bottom) // 2), character, 255, font)
+    return np.asarray(image)
+
+
+def _distort(clean: Tensor, strength: float, seed: int) -> Tensor:
+    """[B, 1, S, S]: a random affine map, a smooth warp, and noise."""
+    count, _, size, _ = clean.shape
+
+    def noise(purpose: str, *shape: int) -> Tensor:
+        bits = randomness.draws(randomness.stream(seed, purpose), 0, count * int(np.prod(shape)), clean.device)
+        return strength * (2 * randomness.uniform(bits) - 1).view(count, *shape)
+
+    affine = torch.eye(2, 3) + noise("affine", 2, 3) * torch.tensor([[0.25, 0.35, 0.2], [0.35, 0.25, 0.2]])
+    warp = F.interpolate(0.15 * noise("warp", 2, 5, 5), size, mode="bicubic").permute(0, 2, 3, 1)
+    grid = F.affine_grid(affine, list(clean.shape), align_corners=False) + warp
+    return (F.grid_sample(clean, grid, align_corners=False) + 0.4 * noise("pixels", 1, size, size)).clamp(0, 1)

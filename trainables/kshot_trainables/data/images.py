@@ -1,0 +1,88 @@
+"""Image files: finding them, hashing them and decoding them."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from kshot_trainables.data.source import Pixels, canonical, some
+from kshot_trainables.settings import Refusal
+
+VERSION = 1
+
+# HEIC is listed so that a phone's photos are refused by name, not passed over.
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
+)
+_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """What a user would say is in a folder, in an order that is the same on every system."""
+    try:
+        with os.scandir(folder) as listing:
+            visible = [entry for entry in listing if entry.name[0] != "." and entry.name not in _LITTER]
+    except OSError as error:
+        raise Refusal(f"{folder} cannot be listed ({error.strerror}). Restore it.", "path") from error
+    return sorted(visible, key=lambda entry: canonical(entry.name))
+
+
+def find_images(folder: Path | str, ignored: list[Path]) -> list[str]:
+    """The images in and below a class's folder. Other files are added to `ignored`."""
+    found = []
+    for entry in entries(folder):
+        if entry.is_dir():
+            found += find_images(entry.path, ignored)
+        elif entry.name.lower().endswith(_SUFFIXES):
+            found.append(entry.path)
+        else:
+            ignored.append(Path(entry.path))
+    return found
+
+
+def hash_file(path: str) -> str:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each of 60,000 files is slower than the hash)
+            return hashlib.sha256(file.read()).hexdigest()
+    except OSError as error:
+        raise Refusal(f"{path} cannot be read ({error.strerror}). Restore or remove it.", "path") from error
+
+
+def _decode(path: str, size: int, channels: int) -> Pixels:
+    with Image.open(path) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no standard range")
+    if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("RGB" if channels == 3 else "L").resize((size, size), Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(size, size, channels)
+
+
+def decode_files(paths: Sequence[str], into: Pixels) -> None:
+    def decode_all(rows: range) -> list[str]:
+        failures = []
+        for row in rows:
+            try:
+                into[row] = _decode(paths[row], into.shape[1], into.shape[3])
+            except Exception as error:  # each of Pillow's decoders has exceptions of its own
+                failures.append(f"{paths[row]} ({str(error).replace(repr(paths[row]), '').strip()})")
+        return failures
+
+    rows = range(len(paths))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        chunks = pool.map(decode_all, [rows[start : start + 256] for start in rows[::256]])
+        failures = [failure for chunk in chunks for failure in chunk]
+    if failures:
+        raise Refusal(
+            f"{len(failures)} of {len(paths)} images cannot be read: {some(failures)}. Save them again as JPEG or "
+            "PNG, or remove them.",
+            "path",
+        )

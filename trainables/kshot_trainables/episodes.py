@@ -1,0 +1,88 @@
+"""Episodes as index tensors, sampled in batches on the device.
+
+E episodes, N known classes, K shots, Q queries, D features.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from kshot_trainables import randomness
+from kshot_trainables.tasks import Shape
+
+VERSION = 1
+UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that a part may see when it scores. It holds no query's label."""
+
+    support: Tensor  # [E, N, K, D]
+    mask: Tensor  # [E, N, K], False where a class has fewer than K shots
+    query: Tensor  # [E, Q, D]
+
+    def class_mean(self, values: Tensor) -> Tensor:
+        """[E, N, K, D] -> [E, N, D], over the shots that exist."""
+        mask = self.mask[..., None]
+        return values.where(mask, 0).sum(2) / mask.sum(2)
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Rows of a split's images or features, and the truth about them."""
+
+    support: Tensor  # [E, N, K]
+    mask: Tensor  # [E, N, K]
+    query: Tensor  # [E, Q]
+    labels: Tensor  # [E, Q]: a position in N, or UNKNOWN
+    classes: Tensor  # [E, N]: each known class's number in the split
+
+    def __getitem__(self, part: slice) -> "Episodes":
+        return Episodes(*(tensor[part] for tensor in vars(self).values()))
+
+    def rows(self) -> Tensor:
+        """Every row that the episodes use, in the order that `inputs` expects."""
+        return torch.cat([self.support.flatten(), self.query.flatten()])
+
+    def inputs(self, features: Tensor) -> Inputs:
+        """Arrange the features of `rows()`. Parts always compute in float32."""
+        support, query = features.float().split([self.support.numel(), self.query.numel()])
+        return Inputs(support.view(*self.support.shape, -1), self.mask, query.view(*self.query.shape, -1))
+
+    def gather(self, table: Tensor) -> Inputs:
+        """Look the episodes up in a whole split's features."""
+        return self.inputs(table.index_select(0, self.rows()))
+
+
+class Sampler:
+    """Episode *i* depends on the classes' sizes, the shape, the seed and *i*, and on nothing else.
+
+    Shapes nest: more shots, ways or unknown classes extend the same episode, so sweeps are paired too.
+    """
+
+    def __init__(self, counts: Tensor, shape: Shape, seed: int) -> None:
+        """`counts` holds the size of each class; a class's rows are consecutive."""
+        if len(counts) < shape.way + shape.unknown or counts.min() < shape.shot + shape.query:
+            raise ValueError(f"The split is too small for episodes of {shape}.")
+        self.counts, self.shape, self.seed = counts, shape, seed
+        self.first_rows = counts.cumsum(0) - counts
+
+    def draw(self, start: int, stop: int) -> Episodes:
+        shape, device = self.shape, self.counts.device
+        width = shape.way + shape.unknown
+        for_classes, for_rows = randomness.branch(randomness.draws(self.seed, start, stop, device), 2).unbind(1)
+        classes = randomness.distinct(for_classes, len(self.counts), width)
+        rows = self.first_rows[classes, None] + randomness.distinct(
+            randomness.branch(for_rows, width), self.counts[classes, None], shape.query + shape.shot
+        )
+        support = rows[:, : shape.way, shape.query :]
+        labels = torch.arange(width * shape.query, device=device) // shape.query
+        return Episodes(
+            support=support,
+            mask=torch.ones_like(support, dtype=torch.bool),
+            query=rows[:, :, : shape.query].flatten(1),
+            labels=labels.where(labels < shape.way, UNKNOWN).expand(stop - start, -1),
+            classes=classes[:, : shape.way],
+        )

@@ -1,0 +1,48 @@
+"""Fitting parts on the frozen features of the training classes."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from kshot_trainables import randomness
+from kshot_trainables.episodes import Episodes, Sampler
+from kshot_trainables.evaluation import Rows
+from kshot_trainables.model import Model
+from kshot_trainables.optimisation import Loop, Optimisation
+from kshot_trainables.parts import Part
+from kshot_trainables.tasks import Shape
+
+VERSION = 1
+_STEPS_IN_A_BLOCK = 200
+
+
+@dataclass(frozen=True)
+class _Frozen:
+    model: Model
+    features: Tensor
+    counts: Tensor
+    shape: Shape
+    seed: int
+
+    def minimise(self, part: Part, settings: Optimisation) -> None:
+        def loss(episode: Episodes, _seed: int) -> Tensor:
+            value = part.loss(self.model(episode.gather(self.features)), episode)
+            assert value is not None
+            return value
+
+        sampler = Sampler(self.counts, self.shape, randomness.stream("fit", self.seed))
+        loop = Loop(part.parameters(), settings, sampler, loss)
+        part.train().requires_grad_(True)
+        for start in range(0, settings.episodes, _STEPS_IN_A_BLOCK):
+            loop.run(start, min(start + _STEPS_IN_A_BLOCK, settings.episodes))
+        part.eval().requires_grad_(False)
+
+
+def fit(model: Model, training: Rows, shape: Shape, seed: int) -> None:
+    """Fit the parts that ask for it, in slot order, so that each sees its forerunners as they will be tested."""
+    model.eval().requires_grad_(False)
+    frozen = _Frozen(model, training.values, training.counts, shape, seed)
+    for part in model.slots().values():
+        if part.settings.fitted:
+            with randomness.seeded(randomness.stream("fit", part.settings.type, seed), training.values.device):
+                part.fit(frozen)

@@ -1,0 +1,98 @@
+"""The device and precision of a run, and the process settings that make it fast and repeatable."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import PIL
+import torch
+
+from kshot_trainables.files import digest
+from kshot_trainables.settings import Refusal, Settings
+
+Device = Literal["cpu", "cuda"]
+Precision = Literal["bf16", "float32"]
+
+
+class Machine(Settings):
+    """What a stage's numbers depend on besides its settings and data."""
+
+    device: Device
+    precision: Precision
+
+    @classmethod
+    def choose(cls, device: Device | Literal["auto"], precision: Precision | Literal["auto"]) -> Self:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        if device == "cuda" and not torch.cuda.is_available():
+            raise Refusal("torch finds no CUDA device here. Set device to auto or cpu.", "device")
+        if precision == "auto":
+            native = (
+                torch.cuda.is_bf16_supported(including_emulation=False)
+                if device == "cuda"
+                else torch.cpu._is_avx512_bf16_supported()
+            )
+            precision = "bf16" if native else "float32"
+        return cls(device=device, precision=precision)
+
+    @property
+    def torch_device(self) -> torch.device:
+        return torch.device(self.device)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and faulting them in again is half of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, ctypes.c_size_t(-1))
+
+
+@contextmanager
+def repeatable(device: Device) -> Iterator[None]:
+    """One thread, so that sums do not depend on the core count, and deterministic kernels."""
+    _keep_freed_memory()
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+        undo.enter_context(torch.enable_grad())
+        if device == "cuda":
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+            torch.use_deterministic_algorithms(True)
+            undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+            torch.backends.cudnn.benchmark = False
+        yield
+
+
+@cache
+def environment(device: Device) -> dict[str, str]:
+    """The code, libraries and hardware behind a result."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    processor = f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "kshot": metadata.version("kshot"),
+        "code": digest([path.read_text(encoding="utf-8") for path in sources])[:12],
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "pillow": PIL.__version__,
+        "system": platform.system(),
+        "hardware": torch.cuda.get_device_name() if device == "cuda" else processor,
+    }

@@ -1,0 +1,1 @@
+"""Heads: a score for each query and known class."""

@@ -1,0 +1,84 @@
+"""A job, which is one setting on one seed, and the keys of its stages: train, embed, fit, evaluate.
+
+A key hashes its parent's key and exactly what the stage reads. Whatever changes a stage's numbers must be in its
+key, or a stale file is silently reused.
+"""
+
+from functools import cached_property
+
+from kshot_trainables import (
+    augmentation,
+    catalogue,
+    episodes,
+    evaluation,
+    fitting,
+    metrics,
+    optimisation,
+    training,
+)
+from kshot_trainables.data.cache import Data
+from kshot_trainables.data.source import SplitName
+from kshot_trainables.files import digest
+from kshot_trainables.hardware import Machine
+from kshot_trainables.method import Method
+from kshot_trainables.settings import Settings
+from kshot_trainables.tasks import Test
+
+STAGE_FORMAT = 1  # of the files in the stage cache
+
+
+class Rung(Settings):
+    """A point in training where a search scores the model, and gives up if the score is below `floor`."""
+
+    step: int
+    floor: float | None
+
+
+def _parts(method: Method) -> list[object]:
+    return [(part.document(), catalogue.lookup(kind, part.type).version) for kind, part in method.parts()]
+
+
+class Job(Settings):
+    method: Method
+    data: Data
+    machine: Machine
+    seed: int
+    split: SplitName
+    tests: tuple[Test, ...]
+    objective: str | None = None  # the metric that the rungs read
+    rungs: tuple[Rung, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        steps = [*(rung.step for rung in self.rungs), self.method.train.episodes]
+        evaluations = [self.evaluate_key(step, test) for step in steps for test in self.tests]
+        return digest(evaluations, self.objective, [rung.floor for rung in self.rungs])
+
+    @cached_property
+    def training_key(self) -> str:
+        """Jobs with the same one share a backbone."""
+        # Choosing a checkpoint runs the evaluation, so its versions count here too.
+        shared = (episodes, augmentation, optimisation, training, evaluation, metrics)
+        return digest(
+            STAGE_FORMAT,
+            [module.VERSION for module in shared],
+            _parts(self.method.in_training()),
+            self.method.train.document(),
+            [self.data.splits[split].fingerprint for split in ("train", "val")],
+            self.machine.document(),
+            self.seed,
+        )
+
+    def train_key(self, step: int) -> str:
+        """The best checkpoint up to a step."""
+        return digest(self.training_key, step)
+
+    def embed_key(self, step: int, split: SplitName) -> str:
+        return digest(self.train_key(step), "embed", self.data.splits[split].fingerprint)
+
+    def fit_key(self, step: int) -> str:
+        return digest(self.train_key(step), "fit", fitting.VERSION, _parts(self.method.uncalibrated()))
+
+    def evaluate_key(self, step: int, test: Test) -> str:
+        calibration = self.method.rejector and self.method.rejector.calibration
+        return digest(self.fit_key(step), self.embed_key(step, self.split), self.split, test.document(), calibration)

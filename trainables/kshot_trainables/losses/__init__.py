@@ -1,0 +1,1 @@
+"""Extra losses, which shape the backbone and play no part in a test."""

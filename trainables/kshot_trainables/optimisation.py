@@ -1,0 +1,90 @@
+"""The one training loop. It serves the backbone on images and the frozen parts on features."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal
+
+import torch
+from pydantic import BeforeValidator, Field, model_validator
+from torch import Tensor, nn
+
+from kshot_trainables import randomness
+from kshot_trainables.episodes import Episodes, Sampler
+from kshot_trainables.settings import Count, NonNegative, Positive, Refusal, Settings, Share, Whole
+
+VERSION = 1
+
+
+class Diverged(ArithmeticError):
+    """The numbers stopped being finite. Running the same settings again would end the same way."""
+
+
+class Schedule(Settings):
+    type: Literal["cosine", "constant", "step"] = "cosine"
+    every: Count | None = None
+    factor: Share | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _step_settings(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("type") == "step":
+            return {"every": 2000, "factor": 0.5} | {k: v for k, v in given.items() if v is not None}
+        for key in ("every", "factor"):
+            if given.get(key) is not None:
+                raise Refusal("only the step schedule has this setting. Add type: step, or remove it.", key)
+        return given
+
+    def scale(self, step: int, steps: int) -> float:
+        if self.every is not None and self.factor is not None:
+            return self.factor ** (step // self.every)
+        return (1 + math.cos(math.pi * step / steps)) / 2 if self.type == "cosine" else 1.0
+
+
+class Optimisation(Settings):
+    episodes: Annotated[Whole, Field(ge=0)] = 2000
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: Positive = 1e-3
+    momentum: Annotated[Share, Field(lt=1)] = 0.9
+    weight_decay: NonNegative = 0.0
+    schedule: Annotated[Schedule, BeforeValidator(lambda v: {"type": v} if isinstance(v, str) else v)] = Schedule()
+
+
+class Loop:
+    """One step an episode. Step *i* depends on the weights and *i* alone, however the steps are grouped."""
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        settings: Optimisation,
+        sampler: Sampler,
+        loss: Callable[[Episodes, int], Tensor],
+    ) -> None:
+        """`loss` takes one episode and a seed for whatever else is random in its step."""
+        self.settings, self.sampler, self.loss = settings, sampler, loss
+        shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
+        self.optimizer = (
+            torch.optim.Adam(parameters, betas=(settings.momentum, 0.999), **shared)
+            if settings.optimizer == "adam"
+            else torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
+        )
+
+    def run(self, start: int, stop: int) -> list[float]:
+        """Take steps `start` to `stop` and return their losses, which are read from the device only once."""
+        episodes, losses = self.sampler.draw(start, stop), []
+        for at, step in enumerate(range(start, stop)):
+            scale = self.settings.schedule.scale(step, self.settings.episodes)
+            self.optimizer.param_groups[0]["lr"] = self.settings.lr * scale
+            seed = randomness.stream(self.sampler.seed, step)
+            with randomness.seeded(seed, episodes.query.device):
+                loss = self.loss(episodes[at : at + 1], seed)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            losses.append(loss.detach())
+        values = torch.stack(losses).tolist()
+        for step, value in enumerate(values, start + 1):
+            if not math.isfinite(value):
+                raise Diverged(f"the loss was {value} at episode {step}; try a lower lr")
+        return values

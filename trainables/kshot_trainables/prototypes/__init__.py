@@ -1,0 +1,1 @@
+"""Prototypes: a class's support features to one vector."""

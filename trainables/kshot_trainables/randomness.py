@@ -1,0 +1,70 @@
+"""Random numbers addressed by name and position instead of drawn in sequence.
+
+Draw *i* of a stream is a hash (SplitMix64) of the stream's name and *i*. It is the same on every device and
+in every batch, and a resumed run has no generator state to restore.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from kshot_trainables.files import digest
+
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
+_MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+
+
+def stream(*name: str | int) -> int:
+    """The 60-bit seed of a named stream."""
+    return int(digest(*name)[:15], 16)
+
+
+def _shift(bits: Tensor, by: int) -> Tensor:
+    return (bits >> by) & ((1 << 64 - by) - 1)  # torch shifts int64 arithmetically: clear the sign's copies
+
+
+def _hash(seed: Tensor | int, position: Tensor) -> Tensor:
+    bits = seed + (position + 1) * _GOLDEN_GAMMA
+    bits = (bits ^ _shift(bits, 30)) * _MULTIPLIERS[0]
+    bits = (bits ^ _shift(bits, 27)) * _MULTIPLIERS[1]
+    return bits ^ _shift(bits, 31)
+
+
+def draws(seed: int, start: int, stop: int, device: torch.device) -> Tensor:
+    """Draws `start` to `stop` of a stream, 64 bits each."""
+    return _hash(seed, torch.arange(start, stop, device=device))
+
+
+def branch(bits: Tensor, count: int) -> Tensor:
+    """[...] -> [..., count]: the first draws of the stream that each value seeds."""
+    return _hash(bits[..., None], torch.arange(count, device=bits.device))
+
+
+def uniform(bits: Tensor) -> Tensor:
+    """Floats in [0, 1)."""
+    return _shift(bits, 40).float() / 2**24
+
+
+def distinct(bits: Tensor, size: Tensor | int, count: int) -> Tensor:
+    """[...] -> [..., count] distinct integers below `size`, uniform over ordered samples.
+
+    A larger `count` extends the sample. The cost does not depend on `size`.
+    """
+    # Pick j is a rank among the values not yet taken (a Lehmer code); decoding steps over the taken ones.
+    picks = _shift(branch(bits, count), 1) % (size - torch.arange(count, device=bits.device))
+    for j in reversed(range(count - 1)):
+        picks[..., j + 1 :] += picks[..., j + 1 :] >= picks[..., j, None]
+    return picks
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's own generators, which initialise weights, and put the caller's state back afterwards."""
+    on_gpu = device.type == "cuda"
+    with torch.random.fork_rng(devices=[device] if on_gpu else []):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            torch.cuda.manual_seed(seed)
+        yield

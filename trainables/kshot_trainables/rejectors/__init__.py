@@ -1,0 +1,1 @@
+"""Rejectors: whether a query belongs to any known class."""

@@ -1,0 +1,20 @@
+from typing import Literal
+
+from kshot_trainables.parts import Outputs, Rejector, RejectorSettings, Verdict
+from kshot_trainables.tasks import Task
+
+
+class MaxProbability(Rejector):
+    """The largest softmax probability (Hendrycks and Gimpel 2017)."""
+
+    class Settings(RejectorSettings):
+        # Training calibration uses one-class episodes, where this score is undefined.
+        calibration: Literal["none", "validation"] = "none"
+
+        def cannot(self, task: Task) -> str | None:
+            return "a softmax over one class is always 1" if task == "one_class" else None
+
+    def forward(self, outputs: Outputs) -> Verdict:
+        # Log-odds rank as the probability does, but do not round confident queries into a tie at 1.
+        ranked = outputs.logits.sort(2, descending=True).values
+        return Verdict(ranked[..., 0] - ranked[..., 1:].logsumexp(2), outputs.logits)

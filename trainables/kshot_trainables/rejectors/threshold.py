@@ -1,0 +1,11 @@
+from kshot_trainables.parts import Calibration, Outputs, Rejector, RejectorSettings, Verdict
+
+
+class Threshold(Rejector):
+    """A threshold on the head's best score: for ProtoNet, the nearest distance (Kozerawski, Eq. 3.1)."""
+
+    class Settings(RejectorSettings):
+        calibration: Calibration = "validation"
+
+    def forward(self, outputs: Outputs) -> Verdict:
+        return Verdict(outputs.logits.amax(2), outputs.logits)

@@ -1,0 +1,69 @@
+"""The tasks, the shapes of their episodes, and the names of their metrics."""
+
+import re
+from typing import Literal, NamedTuple, Self, cast
+
+from kshot_trainables.settings import Count, Refusal, Settings, Whole, choose_from
+
+Task = Literal["closed_set", "one_class", "open_set"]
+
+METRICS: dict[Task, tuple[str, ...]] = {
+    "closed_set": ("accuracy",),
+    "one_class": ("accuracy", "f1", "auroc", "average_precision"),
+    "open_set": ("accuracy", "auroc", "f1_open", "normalized_accuracy", "normalized_accuracy_precision"),
+}
+
+
+class Shape(Settings):
+    """`way` known classes with `shot` examples each; `query` queries from each of them and each unknown class."""
+
+    way: Count
+    shot: Count
+    query: Count
+    unknown: Whole = 0
+
+
+class Metric(NamedTuple):
+    """One cell of a table, written `closed_set/5way-1shot/accuracy`."""
+
+    task: Task
+    way: int
+    shot: int
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.task}/{self.way}way-{self.shot}shot/{self.name}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(\w+)/([1-9][0-9]*)way-([1-9][0-9]*)shot/(\w+)", text)
+        if not match:
+            raise Refusal(f"{text!r} is not a metric. Write one like closed_set/5way-1shot/accuracy.")
+        task, way, name = cast(Task, match[1]), int(match[2]), match[4]
+        if task not in METRICS:
+            raise Refusal(f"there is no task {task!r}. {choose_from(task, METRICS)}")
+        if name not in METRICS[task]:
+            raise Refusal(f"{task} has no metric {name!r}. {choose_from(name, METRICS[task])}")
+        if (task == "one_class") != (way == 1):
+            raise Refusal(f"{task} cannot be {way}-way. Write 1way for one_class, and for no other task.")
+        return cls(task, way, int(match[3]), name)
+
+
+def metric_text(text: str) -> str:
+    return str(Metric.parse(text))
+
+
+class Test(Shape):
+    """A number of episodes of one task and shape."""
+
+    task: Task
+    episodes: Count
+
+    @classmethod
+    def of(cls, task: Task, way: int, shot: int, query: int, unknown: int | None, episodes: int) -> Self:
+        """`way` and `unknown` count where the task leaves them open; `unknown` defaults to `way`."""
+        way, unknown = {"closed_set": (way, 0), "one_class": (1, 1), "open_set": (way, unknown or way)}[task]
+        return cls(task=task, way=way, shot=shot, query=query, unknown=unknown, episodes=episodes)
+
+    def metric(self, name: str) -> Metric:
+        return Metric(self.task, self.way, self.shot, name)

@@ -1,0 +1,64 @@
+"""The one trial function, which Ray Tune and the in-process runner both drive."""
+
+import logging
+import time
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from kshot_trainables import hardware
+from kshot_trainables.job import Job
+from kshot_trainables.optimisation import Diverged
+from kshot_trainables.result import Result
+from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.stages import Stages, Working
+
+log = logging.getLogger("kshot")
+
+
+def run_trial(job: Job, stages: Path) -> Generator[float | Result, None, None]:
+    """Yields the work done as it goes, and last the result. A failure is a result too."""
+    started, cache = time.time(), StageCache(stages)
+    found: dict[str, Any] = {"rungs": []}
+    try:
+        with hardware.repeatable(job.machine.device):
+            found["state"] = yield from _run(job, cache, found)
+    except Diverged as error:
+        found |= {"state": "diverged", "cause": str(error)}
+    except Exception as error:
+        log.debug("A run crashed.", exc_info=True)
+        found |= {"state": "crashed", "cause": f"{type(error).__name__}: {error}"}
+    if found["state"] != "crashed":
+        cache.checkpoint_path(job.training_key).unlink(missing_ok=True)
+    yield result_of(job, started, environment=hardware.environment(job.machine.device), **found)
+
+
+def result_of(job: Job, started: float, **found: Any) -> Result:
+    return Result(key=job.key, job=job.document(), started=started, seconds=time.time() - started, **found)
+
+
+def _run(job: Job, cache: StageCache, found: dict[str, Any]) -> Working[str]:
+    trainer = None
+    for rung in job.rungs:
+        assert job.objective
+        stages = Stages(job, cache, rung.step, trainer)
+        score = (yield from _score(stages, found))[job.objective]
+        found["rungs"].append(score)
+        if rung.floor is not None and score < rung.floor:
+            found["cause"] = f"{score:.2%} at episode {rung.step}, where {rung.floor:.2%} was needed"
+            return "pruned"
+        trainer = stages.trainer
+    found["metrics"] = yield from _score(Stages(job, cache, job.method.train.episodes, trainer), found)
+    return "complete"
+
+
+def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:
+    job, step = stages.job, stages.step
+    found |= (yield from stages.trained()).notes
+    found["stages"] = {"train": job.train_key(step), "fit": job.fit_key(step)}
+    means = {}
+    for test in job.tests:
+        values = yield from stages.evaluated(test)
+        means |= {str(test.metric(name)): float(values[name].numpy().mean()) for name in sorted(values)}
+        found["stages"][str(test.metric("episodes"))] = job.evaluate_key(step, test)
+    return means
