@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kshot.errors import InputError
-from kshot.index import ArmRecord, Index, describe, show
+from kshot.index import ArmRecord, Index, SearchRecord, describe, show
 from kshot.store import Store
 from kshot_reports.findings import Cell, Findings, Row, Search, Trial
 from kshot_spaces import paths
@@ -98,11 +98,6 @@ def _row(group: list[_Entry]) -> Row:
             dashes[cell] = reason
         else:
             values[cell] = {s: complete[s].metrics[metric] if s in complete else math.nan for s in sorted(results)}
-    search = arm.search and Search(
-        arm.search.objective,
-        [Trial(t.number, t.state, t.score, t.params, describe(t.params, digits=3), t.cause) for t in arm.search.trials],
-        arm.search.best if arm.search.finished else None,
-    )
     return Row(
         dataset=arm.dataset,
         method=arm.method,
@@ -112,8 +107,13 @@ def _row(group: list[_Entry]) -> Row:
         dashes=dashes,
         settings={path: show(value) for path, value in paths.flatten(arm.settings).items()},
         curves={seed: result.curves for seed, result in complete.items()},
-        search=search,
+        search=_search(arm.search) if arm.search else None,
     )
+
+
+def _search(record: SearchRecord) -> Search:
+    trials = [Trial(t.number, t.state, t.score, t.params, describe(t.params, digits=3), t.cause) for t in record.trials]
+    return Search(record.objective, trials, record.best if record.finished else None)
 
 
 def _problems(entry: _Entry) -> Iterable[str]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from kshot import complaints
@@ -125,9 +126,8 @@ def _survey(node: Node, keys: Keys, document: Document) -> None:
             lines[key.value] = line
             if key.value != "<<":
                 key.tag = _TEXT
-            if isinstance(value, ScalarNode) and (
-                (key.value in _ALWAYS_TEXT and not value.tag.endswith(":null")) or value.tag.endswith(":timestamp")
-            ):
+            kind = str(value.tag).rpartition(":")[2]
+            if kind == "timestamp" or (key.value in _ALWAYS_TEXT and kind in ("int", "float", "bool")):
                 value.tag = _TEXT
             _survey(value, (*keys, key.value), document)
 

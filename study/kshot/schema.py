@@ -99,7 +99,7 @@ class StudyFile(Settings):
     train: Train = Train()
     methods: Annotated[dict[Label, dict[str, Any] | None], Field(min_length=1)]
     test: TestSection = TestSection()
-    seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=5)  # type: ignore[assignment]
+    seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=[0, 1, 2, 3, 4])
     grid: dict[str, Several[Any]] = Field(default_factory=dict)
     search: SearchSection | None = None
     device: Device | Literal["auto"] = "auto"

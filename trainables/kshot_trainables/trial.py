@@ -56,7 +56,7 @@ def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:
     job, step = stages.job, stages.step
     found |= (yield from stages.trained()).notes
     found["stages"] = {"train": job.train_key(step), "fit": job.fit_key(step)}
-    means = {}
+    means: dict[str, float] = {}
     for test in job.tests:
         values = yield from stages.evaluated(test)
         means |= {str(test.metric(name)): float(values[name].numpy().mean()) for name in sorted(values)}

@@ -43,7 +43,7 @@ def private_ray(cpus: int, gpus: int) -> Iterator[Path]:
 def _start(undo: ExitStack, scratch: Path, cpus: int, gpus: int) -> None:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     # Ray reads this setting on import, which may have happened before kshot was called.
     undo.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))

@@ -22,7 +22,14 @@ log = logging.getLogger("kshot")
 _RETRIES = 2  # of a job whose worker died; it goes on from its checkpoint
 
 
-class _Searcher(tune.search.Searcher):
+class _Unsaved:
+    """Tune pickles its searcher and callbacks for `Tuner.restore`, which kshot does not use: it resumes from results."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _Searcher(_Unsaved, tune.search.Searcher):
     """Feeds Tune from the schedule."""
 
     def __init__(self, driver: Driver) -> None:
@@ -43,7 +50,7 @@ class _Searcher(tune.search.Searcher):
         """The result files are the only state."""
 
 
-class _Listener(tune.Callback):
+class _Listener(_Unsaved, tune.Callback):
     def __init__(self, searcher: _Searcher) -> None:
         self.driver, self.jobs = searcher.driver, searcher.jobs
 
@@ -81,7 +88,7 @@ def run(driver: Driver, scratch: Path, gpus: int) -> None:
     searcher = _Searcher(driver)
     with mock.patch.dict(os.environ, environment):
         tune.Tuner(
-            tune.with_resources(FewShotTrainable, resources),  # type: ignore[arg-type]
+            tune.with_resources(FewShotTrainable, resources),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 num_samples=-1,
