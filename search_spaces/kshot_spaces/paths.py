@@ -22,12 +22,13 @@ def put(document: Any, keys: Sequence[str], value: Any) -> Any:
     if not keys:
         return value
     key, *rest = keys
-    if key.isdecimal() and isinstance(document, str | dict) and "type" in put(document, ["_"], None):
+    if isinstance(document, str):
+        document = {"type": document}
+    if key.isdecimal() and isinstance(document, dict) and "type" in document:
         document = [document]  # one part stands for a list of one
     if isinstance(document, list) and key.isdecimal() and int(key) < len(document):
         return [put(item, rest, value) if at == int(key) else item for at, item in enumerate(document)]
-    if not isinstance(document, dict):
-        document = {"type": document} if isinstance(document, str) else {}
+    document = document if isinstance(document, dict) else {}
     return document | {key: put(document.get(key), rest, value)}
 
 

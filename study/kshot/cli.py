@@ -48,18 +48,8 @@ def _study_command(verb: Callable[[dict[str, Any]], None]) -> None:
     ) -> None:
         from kshot.document import parse_change
 
-        changes = dict(map(parse_change, set or []))
-        verb(
-            dict(
-                study=study,
-                out=out,
-                data=data,
-                set=changes,
-                cache=cache,
-                runner=runner.value,
-                workers=workers,
-            )
-        )
+        paths = {"study": study, "out": out, "data": data, "cache": cache}
+        verb(paths | {"set": dict(map(parse_change, set or [])), "runner": runner.value, "workers": workers})
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from kshot_spaces.space import Dimension, Params, Space
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.data.source import OnDisk, some
 from kshot_trainables.hardware import Machine
-from kshot_trainables.settings import choose_from
+from kshot_trainables.settings import Refusal, choose_from
 
 log = logging.getLogger("kshot")
 
@@ -49,6 +49,7 @@ def prepare(study: str | Path | Mapping[str, Any], data: Path | None, changes: M
     document = documents.load(study)
     for path, value in changes.items():
         document.set(path, value)
+    document.values = {key: value for key, value in document.values.items() if value is not None}  # emptied sections
     with document.blame():
         file = StudyFile.model_validate(document.values)
         machine = Machine.choose(file.device, file.precision)
@@ -98,15 +99,24 @@ def _scan(document: Document, file: StudyFile, data: Path | None) -> list[Source
     sources = []
     for label, dataset in file.datasets.items():
         if isinstance(dataset, OnDisk):
-            path = (data or document.folder) / dataset.path.expanduser()
-            # --data names the folder that holds the data sets or, if there is only one, may name that itself.
-            if data and len(on_disk) == 1 and not (path.is_dir() and path.resolve().is_relative_to(data.resolve())):
-                path = data / dataset.path.name if (data / dataset.path.name).is_dir() else data
-            elif data and not path.absolute().is_relative_to(data.absolute()):
-                raise document.error(("datasets", label, "path"), "--data cannot move this path. Make it relative.")
+            with document.blame("datasets", label):
+                path = _locate(dataset.path.expanduser(), document.folder, data, alone=len(on_disk) == 1)
             dataset = dataset.model_copy(update={"path": path})
         with document.blame("datasets", label):
             sources.append(Source(label, dataset, dataset.scan()))
         if ignored := sources[-1].contents.ignored:
             log.warning("%s: left out %d files that are no image of a class: %s.", label, len(ignored), some(ignored))
     return sources
+
+
+def _locate(path: Path, beside: Path, data: Path | None, *, alone: bool) -> Path:
+    """`data` is the folder that holds the data sets or, if there is only one, may be that data set itself."""
+    if data is None:
+        return beside / path
+    inside = not path.is_absolute() and ".." not in path.parts
+    if alone:
+        within = data / (path if inside else path.name)
+        return within if any(within.glob("*/")) else data  # a folder with no folders in it is a class
+    if not inside:
+        raise Refusal("--data cannot move this path. Make it relative, or change it with --set.", "path")
+    return data / path

@@ -14,8 +14,8 @@ from kshot_trainables.tasks import Metric, Shape, Task, Test, metric_text
 
 
 def listed(given: Any) -> Any:
-    """One value stands for a list of one."""
-    return given if isinstance(given, list | tuple) else [given]
+    """One value stands for a list of one, and none for an empty list."""
+    return given if isinstance(given, list | tuple) else [] if given is None else [given]
 
 
 class Validation(Settings):

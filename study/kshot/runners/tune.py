@@ -23,7 +23,7 @@ _RETRIES = 2  # of a job whose worker died; it goes on from its checkpoint
 
 
 class _Unsaved:
-    """Tune pickles its searcher and callbacks for `Tuner.restore`, which kshot does not use: it resumes from results."""
+    """Tune pickles its searcher and callbacks for `Tuner.restore`, which kshot does not use."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}

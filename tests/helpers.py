@@ -1,0 +1,87 @@
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+from PIL import Image
+
+import kshot
+
+KSHOT = [sys.executable, "-m", "kshot"]
+
+
+def write_photos(root, seed=0, splits=("train", "val", "test"), classes=6, images=8):
+    """Each class is a coarse pattern under enough noise that no method is perfect."""
+    for number, split in enumerate(splits):
+        chance = np.random.default_rng([seed, number])
+        for label in range(classes):
+            folder = root / split / f"{split}{label}"
+            folder.mkdir(parents=True, exist_ok=True)
+            pattern = chance.normal(0, 25, (2, 2, 3)).repeat(8, 0).repeat(8, 1)
+            for image in range(images):
+                pixels = (128 + pattern + chance.normal(0, 60, pattern.shape)).clip(0, 255)
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{image}.png")
+    return root
+
+
+def tiny_study(photos):
+    return {
+        "name": "tiny",
+        "datasets": {"photos": {"type": "folder", "path": str(photos), "image_size": 16}},
+        "train": {"episodes": 8, "way": 3, "shot": 2, "query": 2, "validation": {"episodes": 20}},
+        "methods": {"ProtoNet": {"head": "protonet"}},
+        "test": {"way": 3, "shot": [1, 2], "query": 3, "episodes": 20},
+        "seeds": 2,
+    }
+
+
+def rich_study(photos):
+    """Every kind of stage and choice: a search that prunes, joint and frozen parts, calibration, augmentation."""
+    study = tiny_study(photos)
+    study["train"]["augment"] = {"crop": 0.7, "flip": True, "jitter": 0.2}
+    study["test"]["tasks"] = ["closed_set", "one_class", "open_set"]
+    study["methods"] = {
+        "ProtoNet": {"rejector": "threshold"},
+        "Both": {"prototypes": "cph", "rejector": {"type": "ocml", "frozen": {"episodes": 5}}},
+    }
+    study["search"] = {
+        "trials": 6,
+        "startup": 3,
+        "parallel": 2,
+        "prune_below": 0.7,
+        "maximize": "closed_set/3way-1shot/accuracy",
+        "space": {"train.lr": {"low": 1e-4, "high": 0.1, "log": True}, "prototypes.alpha": {"low": 0, "high": 1}},
+    }
+    return study
+
+
+def run(study, out, **options):
+    return kshot.run(study, out=out, runner="local", progress=False, **options)
+
+
+def save(study, folder):
+    """JSON is YAML."""
+    path = folder / "study.yaml"
+    path.write_text(json.dumps(study, indent=1))
+    return path
+
+
+def command(*arguments, **options):
+    return subprocess.run([*KSHOT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def stored_results(folder):
+    return {path.stem: json.loads(path.read_text()) for path in (folder / "results").glob("*.json")}
+
+
+def seeds_csv(folder):
+    return (folder / "report" / "seeds.csv").read_bytes()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,150 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from kshot import document
+from kshot.schema import SearchSection, StudyFile
+from kshot.schema import TestSection as Tests
+from kshot.study import prepare
+from kshot_spaces import builtin
+from kshot_trainables import catalogue
+from kshot_trainables.augmentation import Augmentation
+from kshot_trainables.method import Method, Train, Validation
+from tests import helpers
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """\
+name: clean
+datasets:
+  photos: {type: folder, path: photos, image_size: 16}
+train: {episodes: 2000, way: 3, shot: 2, query: 2, lr: 0.001, augment: {flip: true}}
+methods:
+  α = 0.5: {prototypes: {type: cph, alpha: 0.5}}
+test: {way: [3], shot: [1], query: 3}
+seeds: 2
+"""
+
+
+def jobs(path, data=None, **changes):
+    study = prepare(path, data, changes)
+    return [(arm.recipe.label, job.key) for arm in study.arms for job in arm.final_jobs({})]
+
+
+@pytest.fixture
+def clean(photos, tmp_path):
+    (tmp_path / "clean.yaml").write_text(CLEAN, encoding="utf-8")
+    return tmp_path / "clean.yaml"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "  \r\n\r\n").encode(),
+        f"---\n{CLEAN}...".encode(),
+        *(
+            CLEAN.replace(old, new).encode()
+            for old, new in [
+                ("0.001", "1e-3"),
+                ("2000", "2e3"),
+                ("2000", "2_000"),
+                ("2000", '"2000"'),
+                ("true", "yes"),
+                ("[3]", "3"),
+                ("seeds: 2", "seeds: [0, 1]"),
+                ("{type: cph, alpha: 0.5}", "cph"),
+                ("{type: cph, alpha: 0.5}", "{<<: {type: cph, alpha: 1}, alpha: .50}"),
+                ("path: photos", "path: ./photos/"),
+                ("seeds: 2", "seeds: 2\ngrid:\nsearch:\ndescription:"),
+            ]
+        ),
+    ],
+)
+def test_other_ways_to_write_a_study_give_the_same_jobs(content, clean):
+    clean.with_name("other.yaml").write_bytes(content)
+    assert jobs(clean.with_name("other.yaml")) == jobs(clean)
+
+
+def test_labels_and_paths_that_look_like_numbers_stay_as_typed():
+    values = document.parse("methods: {1.10: {}, no: {}}\npath: 007\nname: 2027-01-01", "file").values
+    assert values == {"methods": {"1.10": {}, "no": {}}, "path": "007", "name": "2027-01-01"}
+
+
+def test_data_names_the_data_set_or_the_folder_that_holds_it(clean, tmp_path):
+    elsewhere = helpers.write_photos(tmp_path / "other" / "photos", seed=1)
+    assert jobs(clean, elsewhere) == jobs(clean, elsewhere.parent) != jobs(clean)
+    assert jobs(clean, elsewhere, **{"datasets.photos.path": str(tmp_path / "photos")}) == jobs(clean, elsewhere)
+
+
+def test_data_that_holds_a_class_named_like_the_path_is_not_entered(clean, tmp_path):
+    root = helpers.write_photos(tmp_path / "plain", splits=["all"], classes=15) / "all"
+    (root / "all0").rename(root / "photos")
+    [source] = prepare(clean, root, {}).sources
+    assert sum(len(split.names) for split in source.contents.splits.values()) == 15
+
+
+def test_set_reaches_through_labels_and_keys_with_dots(clean):
+    changes = dict(
+        map(
+            document.parse_change,
+            ["grid.train.way=[2, 3]", "backbone=conv64", "train.lr=1e-2"],
+        )
+    )
+    changes["methods.α = 0.5.head.temperature"] = 4
+    methods = [arm.method({}) for arm in prepare(clean, None, changes).arms]
+    assert [(m.train.way, m.head.temperature, m.train.lr) for m in methods] == [(2, 4, 0.01), (3, 4, 0.01)]
+
+
+def test_a_methods_train_is_merged_over_the_studys(clean):
+    own = {"shot": 1, "augment": {"jitter": 0.1}, "schedule": "constant"}
+    [arm] = prepare(
+        clean, None, {"methods": {"A": {"train": own}}, "train.schedule": {"type": "step", "every": 5}}
+    ).arms
+    train = arm.method({}).train
+    assert (train.way, train.shot, train.schedule.type) == (3, 1, "constant")
+    assert train.augment == Augmentation(flip=True, jitter=0.1)
+
+
+def test_default_validation_fits_small_classes(clean):
+    validation = prepare(clean, None, {}).arms[0].method({}).train.validation
+    assert (validation.maximize, validation.query) == ("closed_set/5way-2shot/accuracy", 6)
+
+
+def on_glyphs(study, **changes):
+    return prepare(study, None, {"datasets": {"d": {"type": "glyphs"}}} | changes)
+
+
+@pytest.mark.parametrize(
+    "study", [*builtin.files("studies"), *ROOT.glob("examples/*.yaml")], ids=lambda s: Path(s).name
+)
+def test_shipped_studies_are_sound(study):
+    assert on_glyphs(study).arms
+
+
+@pytest.mark.parametrize("space", builtin.files("spaces"))
+def test_shipped_spaces_apply_to_a_method_with_every_part(space):
+    methods = {"plain": {}, "full": {"prototypes": "cph", "rejector": "ocml"}}
+    plain, full = on_glyphs("quickstart", **{"methods": methods, "search.space": space}).arms
+    assert plain.search
+    assert {path for corner in full.space.corners for path in corner} == set(full.recipe.dimensions)
+
+
+def test_the_studies_in_the_docs_are_sound(tmp_path):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    blocks = [block for page in pages for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
+    studies = [block for block in blocks if "datasets:" in block]
+    assert studies
+    for text in studies:
+        (tmp_path / "study.yaml").write_text(text)
+        assert on_glyphs(tmp_path / "study.yaml").arms
+
+
+def test_the_reference_names_every_key_and_part():
+    reference = (ROOT / "docs/study-file.md").read_text()
+    entries = [(kind, name) for kind, names in catalogue.CATALOGUE.items() for name in names]
+    models = [StudyFile, Tests, SearchSection, Method, Train, Validation, Augmentation]
+    models += [catalogue.settings_of(*entry) for entry in entries]
+    words = {name for _, name in entries} | {key for model in models for key in model.model_fields}
+    assert sorted(word for word in words if not re.search(rf"[`.]{word}[`.]", reference)) == []

@@ -1,0 +1,159 @@
+"""A stored output for each version of each part and each piece of shared code.
+
+Cache keys hold these versions. A change of numbers under an unchanged version would reuse stale results, so it fails
+`test_reference.py`. Raise the version, then run `python -m tests.trainables.reference`, which records outputs for new
+versions and never rewrites an old one's.
+"""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from kshot_trainables import augmentation, catalogue, episodes, evaluation, fitting, metrics, optimisation, training
+from kshot_trainables.data import images
+from kshot_trainables.method import Method
+from kshot_trainables.model import Model
+from kshot_trainables.parts import Dimensions
+from kshot_trainables.tasks import Shape, Test
+from tests import helpers
+from tests.trainables import cases
+
+FILE = Path(__file__).with_suffix(".json")
+SHAPE = Shape(way=3, shot=2, query=2)
+
+
+def _noise(*shape):
+    return torch.from_numpy(np.random.RandomState(0).rand(*shape)).float()
+
+
+def _model(settings):
+    return Model(Method.model_validate(settings), Dimensions(3, 16, 6), 0, cases.CPU)
+
+
+def _features():
+    return evaluation.Rows(_noise(48, 64), torch.full((6,), 8))
+
+
+def _part(kind, name):
+    model = _model(cases.method_with(kind, name))
+    if kind == "backbone":
+        backbone = model.parts[kind]
+        return [backbone.train()(_noise(6, 3, 16, 16)), backbone.eval()(_noise(6, 3, 16, 16))]
+    fitting.fit(model, _features(), SHAPE, 0)
+    labels = torch.tensor([[0, 1, 2, 0]])
+    truth = episodes.Episodes(None, None, None, labels, torch.tensor([[4, 0, 2]]))
+    support, query = _noise(1, 10, 64).split([6, 4], 1)
+    inputs = episodes.Inputs(support.view(1, 3, 2, 64), torch.ones(1, 3, 2, dtype=torch.bool), query)
+    outputs = model(inputs)
+    return [outputs.logits, model.loss(inputs, truth), *(outputs.verdict if kind == "rejector" else ())]
+
+
+def _episodes():
+    return list(
+        vars(episodes.Sampler(torch.arange(6, 12), SHAPE.model_copy(update={"unknown": 2}), 7).draw(3, 5)).values()
+    )
+
+
+def _augmentation():
+    pixels = augmentation.to_unit((255 * _noise(4, 8, 8, 3)).byte())
+    return [augmentation.augment(pixels, augmentation.Augmentation(crop=0.5, flip=True, jitter=0.4), 7)]
+
+
+def _optimisation():
+    outputs = []
+    for settings in ({}, {"optimizer": "sgd", "schedule": {"type": "step", "every": 2}}):
+        weight = torch.nn.Parameter(_noise(3))
+        settings = optimisation.Optimisation(episodes=5, lr=0.1, weight_decay=0.1, **settings)
+        sampler = episodes.Sampler(torch.full((6,), 8), SHAPE, 0)
+        optimisation.Loop([weight], settings, sampler, lambda _, seed, w=weight: (w - seed % 7).square().sum()).run(
+            0, 5
+        )
+        outputs.append(weight)
+    return outputs
+
+
+def _fitting():
+    model = _model({"prototypes": {"type": "cph", "frozen": {"episodes": 3, "optimizer": "sgd", "lr": 1}}})
+    fitting.fit(model, _features(), SHAPE, 0)
+    return list(model.weights("fitted").values())
+
+
+def _evaluation():
+    model, test = _model({"rejector": "threshold"}), Test.of("open_set", 3, 2, 2, 2, 4)
+    pixels = evaluation.Rows((255 * _noise(4, 16, 16, 3)).byte(), None)
+    scores = evaluation.predict(model, _features(), test, 7)
+    embedded = evaluation.embed(model, pixels, cases.Machine(device="cpu", precision="float32")).values
+    return [embedded, *scores, torch.tensor(evaluation.best_threshold(scores))]
+
+
+def _metrics():
+    labels, known = (3 * _noise(2, 12)).long() - 1, (4 * _noise(12, 2).T.contiguous()).floor()
+    scored = [metrics.score(task, labels, (known > 2).long(), known, known > 1) for task in ("one_class", "open_set")]
+    return [value for values in scored for _, value in sorted(values.items())]
+
+
+def _training():
+    """A whole job, so it also covers the seeds and calibration that `stages` chooses."""
+    outputs = []
+    with tempfile.TemporaryDirectory() as folder:
+        for calibration in ("validation", "training"):
+            method = {"rejector": {"type": "threshold", "calibration": calibration}}
+            job = cases.job(cases.glyph_data(Path(folder)), method, {"episodes": 4, "optimizer": "sgd", "lr": 1e-4})
+            result = cases.result_of(job, Path(folder))
+            outputs += [torch.tensor(list(result.metrics.values())), *map(torch.tensor, result.curves.values())]
+    return outputs
+
+
+def _data_set(name):
+    with tempfile.TemporaryDirectory() as folder:
+        root = helpers.write_photos(Path(folder), classes=1, images=2)
+        for split in ("train", "val", "test"):
+            (root / "images_background").mkdir(exist_ok=True)
+            (root / "splits/vinyals").mkdir(exist_ok=True, parents=True)
+            (root / "images_background" / split).symlink_to(root / split)
+            (root / f"splits/vinyals/{split}.txt").write_text(f"{split}/{split}0/rot090")
+        settings = {"per_class": 2} if name == "glyphs" else {"path": root}
+        dataset = catalogue.lookup("data set", name)(type=name, image_size=12, **settings)
+        split = dataset.scan().splits["val"]
+        pixels = np.zeros((sum(split.counts), 12, 12, dataset.channels), np.uint8)
+        split.decode(pixels)
+    return [torch.from_numpy(pixels) / 255]
+
+
+SHARED = {
+    episodes: _episodes,
+    augmentation: _augmentation,
+    optimisation: _optimisation,
+    fitting: _fitting,
+    evaluation: _evaluation,
+    metrics: _metrics,
+    training: _training,
+    images: partial(_data_set, "folder"),
+}
+CASES = {f"{module.__name__.rpartition('.')[2]} v{module.VERSION}": case for module, case in SHARED.items()} | {
+    f"{kind} {name} v{catalogue.lookup(kind, name).version}": (
+        partial(_data_set, name) if kind == "data set" else partial(_part, kind, name)
+    )
+    for kind, names in catalogue.CATALOGUE.items()
+    for name in names
+}
+
+
+def output(name):
+    """Three weighted means of each tensor, which between them notice scale, order and sign."""
+    numbers = []
+    for tensor in CASES[name]():
+        values = tensor.detach().double().flatten()
+        weights = _noise(len(values)).double()
+        numbers += [values.mean(), values.square().mean().sqrt(), (values * weights).mean()]
+    return [float(f"{number:.7g}") for number in numbers]
+
+
+if __name__ == "__main__":
+    stored = json.loads(FILE.read_text()) if FILE.exists() else {}
+    lines = [f" {json.dumps(name)}: {json.dumps(stored.get(name) or output(name))}" for name in CASES]
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,0 +1,41 @@
+import pytest
+import torch
+from torchvision.transforms.v2 import functional as vision
+
+from kshot_trainables import augmentation
+from kshot_trainables.augmentation import Augmentation, augment, to_unit
+
+
+@pytest.fixture
+def images():
+    return to_unit(torch.randint(100, 156, (64, 12, 12, 3), dtype=torch.uint8, generator=torch.manual_seed(0)))
+
+
+def test_images_reach_the_backbone_channels_last(images):
+    for settings in (Augmentation(), Augmentation(crop=0.5, flip=True, jitter=0.4)):
+        assert augment(images, settings, 0).is_contiguous(memory_format=torch.channels_last)
+
+
+def test_about_half_of_the_images_are_mirrored(images):
+    pairs = list(zip(augment(images, Augmentation(flip=True), 0), images, strict=True))
+    mirrored = sum(torch.equal(new, vision.horizontal_flip(old)) for new, old in pairs)
+    assert mirrored + sum(torch.equal(new, old) for new, old in pairs) == 64
+    assert 20 < mirrored < 44
+
+
+def test_jitter_is_torchvisions_three_adjustments(images):
+    expected = vision.adjust_saturation(vision.adjust_contrast(vision.adjust_brightness(images, 1.2), 0.7), 1.3)
+    factors = torch.tensor([1.2, 0.7, 1.3]).view(3, 1, 1, 1, 1)
+    torch.testing.assert_close(augmentation._jitter(images, factors), expected, atol=2e-4, rtol=0)
+
+
+def test_a_crop_lies_inside_the_image_and_keeps_the_stated_area():
+    ramp = (torch.arange(64) + 0.5) / 64
+    position = torch.stack(torch.meshgrid(ramp, ramp, indexing="xy")).expand(300, 2, 64, 64)
+    cropped = augment(position, Augmentation(crop=0.3), 0)
+    width = (cropped[:, 0, 0, -2] - cropped[:, 0, 0, 1]) * 64 / 61
+    height = (cropped[:, 1, -2, 0] - cropped[:, 1, 1, 0]) * 64 / 61
+    assert 0.299 < (width * height).min() < 0.32
+    assert 0.9 < (width * height).max() < 1.001
+    assert 0.749 < (width / height).min() < (width / height).max() < 1.334
+    assert (cropped[:, 0, 0].diff() > 0).all()  # outside the image, the border would repeat

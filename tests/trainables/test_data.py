@@ -1,0 +1,155 @@
+import shutil
+import unicodedata
+
+import numpy as np
+import pytest
+from matplotlib.ft2font import FT2Font
+from PIL import Image
+
+from kshot_trainables.data import cache, glyphs, images
+from kshot_trainables.data.folder import Folder
+from kshot_trainables.data.omniglot import Omniglot
+from kshot_trainables.settings import Refusal
+from tests import helpers
+from tests.trainables.cases import CPU
+
+
+def folder(path, **settings):
+    return Folder(type="folder", path=path, **{"image_size": 16} | settings)
+
+
+def fingerprints(dataset):
+    return {name: split.fingerprint for name, split in dataset.scan().splits.items()}
+
+
+def pixels(dataset, split, stages):
+    split = dataset.scan().splits[split]
+    cache.store(stages, dataset, split)
+    return cache.load(stages, split.fingerprint, CPU).values.numpy()
+
+
+def test_the_cache_holds_the_files_pixels_class_by_class(photos, tmp_path):
+    expected = [np.asarray(Image.open(path)) for path in sorted((photos / "val").glob("*/*.png"))]
+    np.testing.assert_array_equal(pixels(folder(photos), "val", tmp_path), expected)
+
+
+def test_a_fingerprint_follows_content_and_only_its_own_split(photos, shared_photos):
+    before = fingerprints(folder(shared_photos))
+    assert fingerprints(folder(photos)) == before
+    assert fingerprints(folder(photos, image_size=20))["train"] != before["train"]
+    shutil.copy2(photos / "test/test0/0.png", photos / "test/test0/1.png")
+    (photos / "val/val0/7.png").rename(photos / "val/val1/-.png")  # the same files in order, in other classes
+    assert [name for name, value in fingerprints(folder(photos)).items() if value != before[name]] == ["val", "test"]
+
+
+def test_litter_and_other_spellings_change_nothing(photos, shared_photos):
+    for litter in (".DS_Store", "train/train0/._0.png", "train/train0/Thumbs.db", "train/.ipynb_checkpoints/0.png"):
+        (photos / litter).parent.mkdir(exist_ok=True)
+        (photos / litter).write_bytes(b"litter")
+    (photos / "train/train1/notes.txt").write_text("not an image")
+    (photos / "train/train0/7.png").rename(photos / "train/train0/7 é.PNG")
+    (photos / "train/train2/7").mkdir()
+    (photos / "train/train2/7.png").rename(photos / "train/train2/7/a.png")
+    (photos / "val").rename(photos / "Validation")
+    assert fingerprints(folder(photos)) == fingerprints(folder(shared_photos))
+    assert folder(photos).scan().ignored == [photos / "train/train1/notes.txt"]
+
+
+def test_plain_class_folders_are_split_by_a_seed(tmp_path):
+    root = helpers.write_photos(tmp_path, splits=["all"], classes=11, images=1) / "all"
+    (root / "all0").rename(root / "train")  # photographs of trains
+    first, again, other = (
+        [s.names for s in folder(root, split_seed=seed).scan().splits.values()] for seed in (0, 0, 1)
+    )
+    assert first == again != other
+    assert [len(names) for names in first] == [7, 2, 2]
+    assert len({name for names in first for name in names}) == 11
+
+
+def test_one_name_in_two_unicode_forms_is_one_class(photos):
+    (photos / "train/train0").rename(photos / "train" / unicodedata.normalize("NFC", "Éclair"))
+    (photos / "test/test0").rename(photos / "test" / unicodedata.normalize("NFD", "éclair"))
+    with pytest.raises(Refusal, match="in both train and test"):
+        folder(photos).scan()
+
+
+GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+def rotated_by_exif(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(GREY)).save(path, "PNG", exif=exif)
+
+
+def transparent_corner(path):
+    values = np.dstack([GREY, GREY, GREY, np.full_like(GREY, 255)])
+    values[-1, -1] = 0  # white in the original
+    Image.fromarray(values).save(path, "PNG")
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: Image.fromarray(GREY).save(path, "PNG"),
+        lambda path: Image.fromarray(GREY).convert("P").save(path, "GIF"),
+        lambda path: Image.fromarray(GREY).convert("CMYK").save(path, "TIFF"),
+        lambda path: Image.fromarray(GREY).save(path, "WEBP", lossless=True),
+        lambda path: Image.fromarray(GREY.astype(np.uint16) * 257).save(path, "PNG"),
+        rotated_by_exif,
+        transparent_corner,
+    ],
+)
+def test_one_picture_decodes_the_same_however_it_was_saved(write, tmp_path):
+    write(tmp_path / "image")
+    decoded = np.zeros((1, 16, 16, 3), np.uint8)
+    images.decode_files([str(tmp_path / "image")], decoded)
+    np.testing.assert_array_equal(decoded[0], np.dstack([GREY] * 3))
+
+
+def test_a_truncated_cache_is_noticed(photos, tmp_path):
+    pixels(folder(photos), "val", tmp_path)
+    fingerprint = fingerprints(folder(photos))["val"]
+    assert cache.holds(tmp_path, fingerprint)
+    [path] = tmp_path.glob("data/*.images.npy")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert not cache.holds(tmp_path, fingerprint)
+
+
+@pytest.fixture
+def omniglot(tmp_path):
+    (tmp_path / "splits/vinyals").mkdir(parents=True)
+    for split, half in [("train", "background"), ("val", "background"), ("test", "evaluation")]:
+        character = tmp_path / f"images_{half}/{split}_(alphabet)/character01"
+        character.mkdir(parents=True)
+        Image.fromarray(GREY).save(character / "01.png")
+        lines = [f"{split}_(alphabet)/character01/rot{angle:03}" for angle in (0, 90, 180, 270)]
+        (tmp_path / f"splits/vinyals/{split}.txt").write_text("\ufeff" + "\r\n".join(lines) + "\r\n\r\n")
+    return Omniglot(type="omniglot", path=tmp_path, image_size=16)
+
+
+def test_omniglots_rotations_are_classes(omniglot, tmp_path):
+    assert omniglot.scan().splits["test"].counts == [1, 1, 1, 1]
+    expected = [np.asarray(Image.fromarray(255 - GREY).rotate(angle)) for angle in (0, 90, 180, 270)]
+    np.testing.assert_array_equal(pixels(omniglot, "test", tmp_path)[..., 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("train_(alphabet)/character01/rot090", "in both train and test"),
+        ("Lost/character01/rot000", "Lost/character01"),
+        ("character01", "test.txt, line 1"),
+        ("", "is empty"),
+    ],
+)
+def test_a_bad_omniglot_list_is_refused(line, complaint, omniglot):
+    (omniglot.path / "splits/vinyals/test.txt").write_text(line)
+    with pytest.raises(Refusal, match=complaint):
+        omniglot.scan()
+
+
+def test_every_font_draws_every_glyph_and_no_two_alike():
+    for path, font in zip(glyphs.font_paths(), glyphs._fonts(48), strict=True):
+        assert {ord(character) for character in glyphs.CHARACTERS} <= set(FT2Font(path).get_charmap())
+        assert len({glyphs._render(c, font, 48).tobytes() for c in glyphs.CHARACTERS}) == len(glyphs.CHARACTERS)

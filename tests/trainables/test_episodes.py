@@ -1,0 +1,93 @@
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from kshot_trainables import randomness
+from kshot_trainables.episodes import UNKNOWN, Sampler
+from kshot_trainables.tasks import Shape
+
+CPU = torch.device("cpu")
+COUNTS = torch.tensor([9, 12, 30, 9, 10, 11, 17, 9])
+shapes = st.builds(
+    Shape, way=st.integers(1, 4), shot=st.integers(1, 4), query=st.integers(1, 5), unknown=st.integers(0, 4)
+)
+seeds = st.integers(0, 2**60)
+
+
+def same(first, second):
+    return all(torch.equal(a, b) for a, b in zip(vars(first).values(), vars(second).values(), strict=True))
+
+
+def test_draws_are_splitmix64s_published_sequence():
+    expected = [6457827717110365317, 3203168211198807973, 9817491932198370423, 4593380528125082431]
+    assert [value % 2**64 for value in randomness.draws(1234567, 0, 4, CPU).tolist()] == expected
+
+
+def test_distinct_is_uniform_over_ordered_samples():
+    seen = Counter(map(tuple, randomness.distinct(randomness.draws(1, 0, 30_000, CPU), 5, 3).tolist()))
+    assert set(seen) == set(itertools.permutations(range(5), 3))
+    assert stats.chisquare(list(seen.values())).pvalue > 0.001
+
+
+def test_uniform_is_uniform():
+    assert stats.kstest(randomness.uniform(randomness.draws(2, 0, 20_000, CPU)), "uniform").pvalue > 0.001
+
+
+def test_seeded_leaves_the_callers_generator_alone():
+    before = torch.get_rng_state()
+    with randomness.seeded(3, CPU):
+        first = torch.rand(2)
+    with randomness.seeded(3, CPU):
+        assert torch.equal(torch.rand(2), first)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@given(shapes, seeds)
+def test_episodes_are_well_formed(shape, seed):
+    episodes = Sampler(COUNTS, shape, seed).draw(0, 6)
+    class_of = torch.repeat_interleave(COUNTS)
+    for support, query, labels, classes in zip(
+        episodes.support, episodes.query, episodes.labels, episodes.classes, strict=True
+    ):
+        rows = [*support.flatten().tolist(), *query.tolist()]
+        assert len(set(rows)) == len(rows)
+        assert (class_of[support] == classes[:, None]).all()
+        known = labels != UNKNOWN
+        assert torch.equal(class_of[query[known]], classes[labels[known]])
+        assert not set(class_of[query[~known]].tolist()) & set(classes.tolist())
+        assert list(Counter(class_of[query].tolist()).values()) == [shape.query] * (shape.way + shape.unknown)
+
+
+@given(shapes, seeds, st.integers(0, 9))
+def test_an_episode_does_not_depend_on_its_batch(shape, seed, position):
+    sampler = Sampler(COUNTS, shape, seed)
+    assert same(sampler.draw(0, 10)[position : position + 1], sampler.draw(position, position + 1))
+
+
+def test_seeds_draw_different_episodes():
+    first, second = (Sampler(COUNTS, Shape(way=3, shot=1, query=2), seed).draw(0, 200) for seed in (0, 1))
+    assert not {*map(tuple, first.query.tolist())} & {*map(tuple, second.query.tolist())}
+
+
+def test_more_shots_and_unknown_classes_extend_the_same_episode():
+    small = Sampler(COUNTS, Shape(way=3, shot=1, query=2), 0).draw(0, 20)
+    large = Sampler(COUNTS, Shape(way=3, shot=4, query=2, unknown=2), 0).draw(0, 20)
+    assert torch.equal(large.support[:, :, :1], small.support)
+    assert torch.equal(large.query[:, :6], small.query)
+
+
+def test_classes_and_their_images_are_equally_likely():
+    episodes = Sampler(COUNTS, Shape(way=2, shot=1, query=1), 5).draw(0, 20_000)
+    expected = (40_000 / len(COUNTS) / COUNTS.double()).repeat_interleave(COUNTS)
+    assert stats.chisquare(episodes.support.flatten().bincount(), expected).pvalue > 0.001
+
+
+@pytest.mark.parametrize("shape", [Shape(way=5, shot=1, query=1, unknown=4), Shape(way=2, shot=5, query=5)])
+def test_a_split_that_is_too_small_is_refused(shape):
+    with pytest.raises(ValueError, match="too small"):
+        Sampler(COUNTS, shape, 0)
