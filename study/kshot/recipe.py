@@ -14,6 +14,8 @@ from kshot_spaces.space import Dimension, Params, Space
 from kshot_trainables.method import Method
 from kshot_trainables.settings import Refusal
 
+_DEFAULT_PARTS = {slot: Method.model_fields[slot].default for slot in ("backbone", "prototypes", "head")}
+
 
 def _merge(shared: Any, own: Any) -> Any:
     """Mappings merge key by key, unless they name different types."""
@@ -37,7 +39,8 @@ class Recipe:
                 raise Refusal("the study has no search. Add one at the top level, such as search: {trials: 24}.")
             self.own_search = MethodSearch.model_validate({} if own_search is None else own_search)
         shared = {key: document.values[key] for key in ("backbone", "train") if document.values.get(key)}
-        self.values = _merge(shared, self.own)
+        # With the default parts spelled out, `head.temperature` has a head to belong to.
+        self.values = _merge(_merge(_DEFAULT_PARTS, shared), self.own)
         self._resolved: dict[str, Method] = {}
         self._spaces: dict[str, Space] = {}
 

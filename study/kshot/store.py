@@ -96,7 +96,7 @@ class Store:
     def hold(self) -> Iterator[None]:
         """Be the folder's one writer. The system frees the lock however the process ends."""
         in_the_way = [path for path in (self._index, self.report, self.database) if path.exists()]
-        if in_the_way and not self._owner.exists() and not self.stored_index():
+        if in_the_way and not (self.folder / "results").is_dir() and not self.stored_index():
             raise InputError(f"{in_the_way[0]} is not kshot's, and would be overwritten. Choose another --out.")
         make_folder(self.folder, "--out")
         lock = FileLock(self.folder / ".lock", timeout=0)
@@ -114,6 +114,7 @@ class Store:
             write_text(self._owner, owner.model_dump_json())
             yield
         finally:
+            self._owner.unlink(missing_ok=True)
             lock.release()
 
 

@@ -52,7 +52,7 @@ def test_the_order_in_which_trials_end_changes_nothing(chance):
     while not slow.finished:
         slow.advance(lambda trial: outcome(trial) if trial.number in ended else None)
         assert len(slow.open_trials()) <= 3
-        ended |= {chance.choice(slow.open_trials() or slow.trials).number}
+        ended.add(chance.choice(slow.open_trials() or slow.trials).number)
     assert course(slow) == course(finished())
 
 

@@ -35,7 +35,7 @@ def choices(out):
 def run_with_new_images(split, photos, out):
     if split:
         shutil.rmtree(photos / split)
-        helpers.write_photos(photos, seed=99, splits=[split], classes=7, images=9)
+        helpers.write_photos(photos, seed=len(split), splits=[split], classes=7, images=9)
     # A folder of its own, so that nothing is the same merely because it was cached.
     return helpers.run(helpers.rich_study(photos), out).seeds, choices(out)
 

@@ -36,6 +36,12 @@ def assert_same_study(out, expected):
     assert {run.info.status for run in runs} <= {"FINISHED", "KILLED"}
 
 
+def end(processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 @contextlib.contextmanager
 def started(*arguments):
     process = psutil.Popen(
@@ -45,9 +51,7 @@ def started(*arguments):
         yield process
     finally:
         if process.poll() is None:
-            for each in [*process.children(recursive=True), process]:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    each.kill()
+            end([*process.children(recursive=True), process])
         process.stderr.close()
 
 
@@ -66,19 +70,19 @@ def all_gone(processes):
     return all(map(gone, processes))
 
 
-def workers_of(process):
+def titled(process, pattern):
     found = []
     for child in process.children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [child] if "ray::FewShotTrainable" in " ".join(child.cmdline()) else []
+            found += [child] if re.match(pattern, " ".join(child.cmdline())) else []
     return found
 
 
 def test_three_workers_give_the_same_bytes_though_one_is_killed(study_file, expected, tmp_path):
     with started(study_file, "--out", tmp_path, "--workers", 3) as process:
         wait_for_results(process, tmp_path, 3)
-        helpers.wait_for(lambda: workers_of(process))[0].kill()
-        assert "running" in kshot.status(tmp_path).work
+        helpers.wait_for(lambda: titled(process, r"ray::\w+Trainable"))[0].kill()
+        assert helpers.wait_for(lambda: kshot.status(tmp_path).work.running.sum()) <= 3
         with pytest.raises(kshot.InputError, match=f"in use by process {process.pid}"):
             helpers.run(study_file, tmp_path)
         output = process.communicate(timeout=240)[1]
@@ -93,14 +97,16 @@ def test_interruptions_of_every_kind_change_nothing_and_repeat_nothing(study_fil
     for stop, workers in [(signal.SIGINT, 2), (signal.SIGKILL, 1), (signal.SIGTERM, 2)]:
         with started(study_file, "--out", tmp_path, "--workers", workers) as process:
             wait_for_results(process, tmp_path, len(kept) + 2)
-            children = process.children(recursive=True)
+            children, agents = process.children(recursive=True), titled(process, r"ray::\w+Agent")
             process.send_signal(stop)
+            if stop == signal.SIGKILL:  # Ray's idle agents would take a minute to end by themselves
+                end(agents)
             output = process.communicate(timeout=60)[1]
         if stop != signal.SIGKILL:
             assert process.returncode == 130
             assert "run the same command to resume" in output
             assert "Traceback" not in output
-        helpers.wait_for(lambda children=children: all_gone(children), 60)
+        helpers.wait_for(lambda children=children: all_gone(children), 30)
         status = kshot.status(tmp_path)
         assert (status.complete, status.active, status.work.running.sum()) == (False, False, 0)
         assert kept.items() <= helpers.stored_results(tmp_path).items()
@@ -117,7 +123,7 @@ import ray, kshot
 before = dict(os.environ)
 for out in ("first", "second"):
     assert kshot.run(sys.argv[1], out=out, workers=1, progress=False).complete
-    assert not ray.is_initialized()
+    assert not ray.is_initialized() and "mlflow" not in sys.modules
 assert {name: os.environ.get(name) for name in before} == before
 assert not [name for name in os.environ.keys() - before.keys() if name.startswith(("RAY_", "TUNE_", "MLFLOW_"))]
 """

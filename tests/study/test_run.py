@@ -173,16 +173,16 @@ def test_a_crash_in_a_search_leaves_no_trace_once_it_is_mended(shared_photos, tm
     assert mended.seeds.equals(undisturbed.seeds)
 
 
-def test_hopeless_settings_stop_part_way_and_after_their_first_seed(study, tmp_path):
-    study["train"]["episodes"] = 12
+@pytest.mark.parametrize(("checkpoints", "stopped_at"), [(4, 2), (1, 8)])
+def test_hopeless_settings_stop_part_way_or_after_their_first_seed(checkpoints, stopped_at, study, tmp_path):
+    study["train"]["validation"]["count"] = checkpoints
     space = {"train.lr": {"low": 1e-5, "high": 0.1, "log": True}}
-    results = run(
-        study | {"search": SEARCH | {"trials": 16, "parallel": 1, "prune_below": 0.5, "space": space}}, tmp_path
-    )
+    search = {"trials": 10, "sampler": "random", "parallel": 1, "prune_below": 0.7, "space": space}
+    results = run(study | {"search": SEARCH | search}, tmp_path)
     stored, [arm] = helpers.stored_results(tmp_path), json.loads((tmp_path / "study.json").read_text())["arms"]
     pruned = [trial["runs"] for trial in arm["search"]["trials"] if trial["state"] == "pruned"]
     assert {len(runs) for runs in pruned} == {1}
-    assert {stored[key]["curves"]["loss"][-1][0] for [key] in pruned} >= {3, 12}
+    assert min(stored[key]["curves"]["loss"][-1][0] for [key] in pruned) == stopped_at
     assert results.trials.query("winner").state.tolist() == ["complete"]
 
 

@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from kshot import document
+from kshot import document, schema
 from kshot.schema import SearchSection, StudyFile
-from kshot.schema import TestSection as Tests
 from kshot.study import prepare
 from kshot_spaces import builtin
 from kshot_trainables import catalogue
@@ -144,7 +143,7 @@ def test_the_studies_in_the_docs_are_sound(tmp_path):
 def test_the_reference_names_every_key_and_part():
     reference = (ROOT / "docs/study-file.md").read_text()
     entries = [(kind, name) for kind, names in catalogue.CATALOGUE.items() for name in names]
-    models = [StudyFile, Tests, SearchSection, Method, Train, Validation, Augmentation]
+    models = [StudyFile, schema.TestSection, SearchSection, Method, Train, Validation, Augmentation]
     models += [catalogue.settings_of(*entry) for entry in entries]
     words = {name for _, name in entries} | {key for model in models for key in model.model_fields}
     assert sorted(word for word in words if not re.search(rf"[`.]{word}[`.]", reference)) == []

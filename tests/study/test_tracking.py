@@ -117,6 +117,7 @@ def ui(tracked, tmp_path):
             yield process, f"http://127.0.0.1:{port}"
         finally:
             process.send_signal(signal.SIGINT)
+            process.communicate()
     assert process.returncode == 0
     assert not psutil.wait_procs(children, timeout=10)[1]
 

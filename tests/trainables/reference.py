@@ -91,7 +91,7 @@ def _evaluation():
 
 
 def _metrics():
-    labels, known = (3 * _noise(2, 12)).long() - 1, (4 * _noise(12, 2).T.contiguous()).floor()
+    labels, known = (torch.arange(24) % 3 - 1).view(2, 12), (4 * _noise(12, 2).T.contiguous()).floor()
     scored = [metrics.score(task, labels, (known > 2).long(), known, known > 1) for task in ("one_class", "open_set")]
     return [value for values in scored for _, value in sorted(values.items())]
 

@@ -86,7 +86,8 @@ def run(driver: Driver, scratch: Path, gpus: int) -> None:
         "RAY_AIR_NEW_OUTPUT": "0",
     }
     searcher = _Searcher(driver)
-    with mock.patch.dict(os.environ, environment):
+    # To count its users' callbacks, Tune would import MLflow and other trackers here, with their telemetry on.
+    with mock.patch.dict(os.environ, environment), mock.patch("ray.air._internal.usage.tag_callbacks"):
         tune.Tuner(
             tune.with_resources(FewShotTrainable, resources),
             tune_config=tune.TuneConfig(

@@ -35,7 +35,7 @@ def serve(store: Store, port: int) -> None:
         raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI. Open that, or unset the variable.")
     if _listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
-    if not (store.in_use() and store.index().running):  # a running study has a writer already
+    if not store.in_use():  # a running study has a writer already
         with tracking.Tracker(store):
             log.info("Bringing MLflow up to date.")
     command = [
