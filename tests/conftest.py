@@ -46,7 +46,9 @@ def steps_trained(monkeypatch):
     from kshot_trainables.training import Trainer
 
     steps, loss = [], Trainer._loss
-    monkeypatch.setattr(Trainer, "_loss", lambda self, *args: steps.append(self.seed) or loss(self, *args))
+    monkeypatch.setattr(
+        Trainer, "_loss", lambda self, *args: steps.append(self.selection and self.selection.seed) or loss(self, *args)
+    )
     return steps
 
 

@@ -57,7 +57,7 @@ def draw(findings: Findings) -> list[Picture]:
 def _figures(findings: Findings) -> Iterator[tuple[str, str, Figure]]:
     for dataset, task in findings.captions:
         metric = "accuracy" if task == "closed_set" else "auroc"
-        rows = findings.rows_of(dataset)
+        rows = findings.lines_of(dataset)
         cells = [cell for cell in findings.cells(dataset, task) if cell.metric == metric]
         if any(cell in row.values and row.summary(cell)[2] for row in rows for cell in cells):
             caption = f"{dataset}, {task_name(task)}: each seed (small), and the mean with its 95% interval."

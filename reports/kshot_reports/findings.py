@@ -1,7 +1,8 @@
 """All that a report is made from, as plain values."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -34,6 +35,12 @@ class Search:
     winner: int | None
 
 
+class SeedDetails(NamedTuple):
+    seed: int
+    episodes: dict[Cell, list[float]]
+    classes: dict[Cell, list[tuple[str, int, int]]]  # a class's name, its right answers and its queries
+
+
 @dataclass
 class Row:
     """A method on a data set, at one point of the grid."""
@@ -41,12 +48,14 @@ class Row:
     dataset: str
     method: str
     label: str
+    line: str  # rows with the same one share a line of the tables: a method that has a model for each number of shots
     grid: dict[str, Any]
     values: dict[Cell, dict[int, float]]  # by seed; NaN where a seed is missing
     dashes: dict[Cell, str]  # what the method cannot do, and why
     settings: dict[str, str]
     curves: dict[int, dict[str, list[tuple[int, float]]]] = field(default_factory=dict)  # by seed and name
     search: Search | None = None
+    details: Callable[[], Iterable[SeedDetails]] = tuple  # read only when asked for
 
     def summary(self, cell: Cell) -> tuple[float, float, int]:
         """The mean, its interval, and the number of seeds that gave a value."""
@@ -70,6 +79,15 @@ class Findings:
     def rows_of(self, dataset: str) -> list[Row]:
         return [row for row in self.rows if row.dataset == dataset]
 
+    def lines_of(self, dataset: str) -> list[Row]:
+        lines: dict[str, Row] = {}
+        for row in self.rows_of(dataset):
+            line = lines.get(row.line, row)
+            lines[row.line] = replace(
+                line, label=row.line, values=line.values | row.values, dashes=line.dashes | row.dashes
+            )
+        return list(lines.values())
+
     def cells(self, dataset: str, task: str) -> list[Cell]:
         every = (cell for row in self.rows_of(dataset) for cell in (*row.values, *row.dashes))
         return list(dict.fromkeys(cell for cell in every if cell.task == task))
@@ -81,6 +99,26 @@ class Findings:
     def summary(self) -> pd.DataFrame:
         lines = [(row, [*cell, *row.summary(cell)]) for row in self.rows for cell in row.values]
         return self._frame(lines, ["mean", "ci95", "seeds"])
+
+    def episodes(self) -> pd.DataFrame:
+        lines = [
+            (row, [*cell, seed, range(len(values)), values])
+            for row in self.rows
+            for seed, episodes, _ in row.details()
+            for cell, values in episodes.items()
+        ]
+        frame = self._frame(lines, ["seed", "episode", "value"]).explode(["episode", "value"], ignore_index=True)
+        return frame.astype({"episode": int, "value": float})
+
+    def classes(self) -> pd.DataFrame:
+        lines = [
+            (row, [*cell, seed, name, queries, right / queries if queries else math.nan])
+            for row in self.rows
+            for seed, _, classes in row.details()
+            for cell, counts in classes.items()
+            for name, right, queries in counts
+        ]
+        return self._frame(lines, ["seed", "class", "queries", "value"])
 
     def _frame(self, lines: list[tuple[Row, list[Any]]], columns: list[str]) -> pd.DataFrame:
         frame = pd.DataFrame([[row.dataset, row.method, *line] for row, line in lines], columns=_KEYS + columns)

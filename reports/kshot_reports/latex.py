@@ -34,11 +34,7 @@ def _table(table: Table, warning: str) -> str:
         return " & ".join(map(escape, row)) + r" \\"
 
     caption = escape(" ".join([f"{table.title}.", warning, table.caption, *table.notes]))
-    lines = [
-        r"\begin{table}",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{{{caption}}}",
-    ]
+    lines = [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}", rf"\caption{{{caption}}}"]
     lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\toprule", line(table.header)]
     for name, rows in table.blocks:
         lines += [r"\midrule"]

@@ -14,10 +14,7 @@ def escape(text: str) -> str:
 def render(findings: Findings) -> str:
     parts = [f"# {escape(findings.title)}", escape(findings.description)]
     if findings.problems:
-        parts += [
-            "**This study is incomplete.**",
-            "\n".join(f"- {escape(text)}" for text in findings.problems),
-        ]
+        parts += ["**This study is incomplete.**", "\n".join(f"- {escape(text)}" for text in findings.problems)]
     for table in tables(findings):
         parts += [f"## {escape(table.title)}", _grid(table), escape(table.caption), *map(escape, table.notes)]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -46,7 +46,7 @@ def tables(findings: Findings) -> list[Table]:
 
 
 def _table(findings: Findings, dataset: str, task: str) -> Table:
-    rows, cells = findings.rows_of(dataset), findings.cells(dataset, task)
+    rows, cells = findings.lines_of(dataset), findings.cells(dataset, task)
     metrics = list(dict.fromkeys(cell.metric for cell in cells))
     shapes = list(dict.fromkeys(cell._replace(metric=metrics[0]) for cell in cells))
 

@@ -3,7 +3,33 @@
 from collections.abc import Sequence
 from typing import Any
 
-ABSENT: Any = object()
+
+class Absent:
+    """What `get` returns where there is nothing, since None is a value."""
+
+
+ABSENT: Any = Absent()
+
+
+def within(path: str, other: str) -> bool:
+    return f"{path}.".startswith(f"{other}.")
+
+
+def overlap(path: str, other: str) -> bool:
+    return within(path, other) or within(other, path)
+
+
+def merge(old: Any, new: Any) -> Any:
+    """Settings change key by key. Naming the part that is already there keeps its settings; another replaces them."""
+    if isinstance(old, str) and isinstance(new, dict):
+        old = {"type": old}
+    if not isinstance(old, dict):
+        return new
+    if new is True or (isinstance(new, str) and new == old.get("type")):
+        return old
+    if not isinstance(new, dict) or new.get("type", old.get("type")) != old.get("type"):
+        return new
+    return old | {key: merge(old.get(key), value) for key, value in new.items()}
 
 
 def get(document: Any, keys: Sequence[str | int]) -> Any:
@@ -33,9 +59,10 @@ def put(document: Any, keys: Sequence[str], value: Any) -> Any:
 
 
 def put_all(document: Any, values: dict[str, Any]) -> Any:
-    """Shorter paths go first, so that choosing a part does not undo one of its settings."""
+    """Merge each value in. Shorter paths go first, so that choosing a part does not undo one of its settings."""
     for path in sorted(values):
-        document = put(document, path.split("."), values[path])
+        keys = path.split(".")
+        document = put(document, keys, merge(get(document, keys), values[path]))
     return document
 
 

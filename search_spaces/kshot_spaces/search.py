@@ -147,7 +147,7 @@ class Search:
             return [_suggest(asked, path, dimension, integer)]
 
         if fixed is not None:
-            self._study.enqueue_trial({p: c.index(v) if (c := dimensions[p].choices) else v for p, v in fixed.items()})
+            self._study.enqueue_trial({path: _for_optuna(dimensions[path], value) for path, value in fixed.items()})
         self._study.sampler = (
             optuna.samplers.TPESampler(n_startup_trials=1, seed=seed()) if modelled else optuna.samplers.RandomSampler()
         )
@@ -167,13 +167,19 @@ class Search:
         }
 
 
+def _for_optuna(dimension: Dimension, value: Any) -> Any:
+    """Optuna sees choices and steps by position: its choices cannot be mappings, and its own 0.1 + 0.2 would differ
+    from the 0.3 that a resumed search hands back to it."""
+    return dimension.values(integer=False).index(value) if dimension.choices or dimension.step else value
+
+
 def _suggest(asked: optuna.Trial, path: str, dimension: Dimension, integer: bool) -> Any:
-    if dimension.choices is not None:  # by position, since Optuna's choices cannot be mappings
+    if dimension.choices:
         return dimension.choices[asked.suggest_categorical(path, range(len(dimension.choices)))]
-    low, high, step = dimension.low, dimension.high, dimension.step
-    assert low is not None
-    assert high is not None
+    if dimension.step:
+        values = dimension.values(integer)
+        return values[asked.suggest_int(path, 0, len(values) - 1)]
+    low, high = dimension.ends()
     if integer:
-        return asked.suggest_int(path, int(low), int(high), step=int(step or 1), log=dimension.log)
-    value = asked.suggest_float(path, low, high, step=step, log=dimension.log)
-    return float(f"{value:.12g}") if step else value  # 0.3, not 0.30000000000000004
+        return asked.suggest_int(path, int(low), int(high), log=dimension.log)
+    return asked.suggest_float(path, low, high, log=dimension.log)

@@ -16,6 +16,7 @@ from kshot_spaces import paths
 Params = dict[str, Any]  # a dotted path to its value
 
 _CORNERS = 128
+_MOST_STEPS = 100_000
 
 
 class Dimension(BaseModel):
@@ -48,6 +49,8 @@ class Dimension(BaseModel):
             raise ValueError("a range needs low and high. Give both, with low below high.")
         elif self.log and (self.low <= 0 or self.step):
             raise ValueError("a log range cannot reach 0 or have a step. Raise low, or remove log or step.")
+        elif self.step and (self.high - self.low) / self.step > _MOST_STEPS:
+            raise ValueError("this range has too many steps. Raise step, or remove it.")
         elif self.step and (_exact(self.high) - _exact(self.low)) % _exact(self.step):
             raise ValueError("steps from low never reach high. Choose a step that divides the range.")
         return self
@@ -81,15 +84,26 @@ def _exact(number: float) -> Decimal:
     return Decimal(str(number))
 
 
+def _as_condition(value: Any) -> Any:
+    """A part is known by its type, and an optional group such as `frozen` by whether it is there."""
+    return value.get("type", True) if isinstance(value, dict) else False if value is None else value
+
+
 def in_order(dimensions: dict[str, Dimension]) -> dict[str, Dimension]:
     """Each dimension after those that decide whether it applies, whatever their order in the file."""
 
     def deciders(path: str) -> list[str]:
         reads = [path, *dimensions[path].when]
-        parents = [other for other in dimensions if any(f"{read}.".startswith(f"{other}.") for read in reads)]
+        parents = [other for other in dimensions if any(paths.within(read, other) for read in reads)]
         types = [other for other in dimensions if other.endswith(".type") and path.startswith(other[:-4])]
         return sorted({*parents, *types} - {path})
 
+    for path, dimension in dimensions.items():
+        for condition, allowed in dimension.when.items():
+            choices = condition in dimensions and dimensions[condition].choices
+            for value in allowed if choices else ():
+                if choices and _as_condition(value) not in map(_as_condition, choices):
+                    raise ValueError(f"{path} waits for {condition} to be {value}. Use one of that setting's choices.")
     try:
         order = TopologicalSorter({path: deciders(path) for path in sorted(dimensions)}).static_order()
         return {path: dimensions[path] for path in order}
@@ -126,7 +140,7 @@ class Space:
             return []
         for condition, allowed in dimension.when.items():
             value = paths.get(settings, condition.split("."))
-            if (value.get("type") if isinstance(value, dict) else value) not in allowed:
+            if _as_condition(value) not in map(_as_condition, allowed):
                 return []
         taken = [paths.get(self.resolve(chosen | {path: value}), keys) for value in dimension.ends()]
         # A setting that drops every value has no effect here, like the width of a single layer.

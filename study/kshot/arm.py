@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from kshot.index import label_of
 from kshot.recipe import Recipe
 from kshot.schema import SearchSection
 from kshot_spaces.space import Params, Space
@@ -36,6 +37,10 @@ class Arm:
     grid: Params
     machine: Machine
 
+    @property
+    def label(self) -> str:
+        return label_of(self.recipe.label, self.grid, self.recipe.matched_shot)
+
     def method(self, params: Params) -> Method:
         counts = self.source.contents.splits["val"].counts
         return self.recipe.resolve(self.grid | params).on(len(counts), min(counts))
@@ -57,7 +62,12 @@ class Arm:
 
     @property
     def objective(self) -> Metric:
-        return Metric.parse(self.recipe.search_setting("maximize"))
+        return self.recipe.objective
+
+    @cached_property
+    def asked_tests(self) -> list[Test]:
+        """A grid may sweep these. The search does not follow it, so that the whole sweep tests one winner."""
+        return self.recipe.test(self.grid).tests()
 
     @property
     def objective_test(self) -> Test:
@@ -67,13 +77,13 @@ class Arm:
     def cells(self, method: Method) -> dict[str, str | None]:
         """Every metric that the study asks for, with the reason if this method cannot give it."""
         return {
-            str(test.metric(name)): method.cannot(test.task, name)
-            for test in self.recipe.file.test.tests()
+            str(test.metric(name)): method.cannot(test.task, test.shot, name)
+            for test in self.asked_tests
             for name in METRICS[test.task]
         }
 
     def tests(self, method: Method) -> tuple[Test, ...]:
-        return tuple(test for test in self.recipe.file.test.tests() if not method.cannot(test.task))
+        return tuple(test for test in self.asked_tests if not method.cannot(test.task, test.shot))
 
     def final_jobs(self, params: Params) -> list[Job]:
         method = self.method(params)
@@ -92,7 +102,7 @@ class Arm:
     def search_jobs(self, params: Params, floors: dict[int, float]) -> list[Job]:
         """One for each search seed. They do not know of the test split, and their seeds are no final run's."""
         assert self.search
-        method, rungs = self.method(params), []
+        method, rungs = self.method(params).with_train(classes="train"), []
         *part_way, end = method.train.checkpoints()
         if self.search.prune_below and self.searches_training:
             steps = {next((step for step in part_way if 100 * step >= percent * end), end) for percent in _RUNGS}

@@ -83,9 +83,7 @@ class Campaign:
         scores[100] = lead.metrics[objective]
         if others and scores[100] < floors.get(100, 0):
             return Outcome(
-                "pruned",
-                scores,
-                cause=f"{scores[100]:.2%} on its first seed, where {floors[100]:.2%} was needed",
+                "pruned", scores, cause=f"{scores[100]:.2%} on its first seed, where {floors[100]:.2%} was needed"
             )
         jobs.needed = jobs.every_seed
         results = [result for job in jobs.needed if (result := self.result_of(job))]
@@ -102,6 +100,8 @@ class Campaign:
             dataset=arm.source.label,
             method=arm.recipe.label,
             grid=arm.grid,
+            matched_shot=arm.recipe.matched_shot,
+            tests=arm.asked_tests,
             settings=method.document() if self.finals else {},
             cells=arm.cells(method),
             search=self._search_record(),

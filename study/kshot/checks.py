@@ -6,7 +6,7 @@ from kshot_spaces.space import Params
 from kshot_trainables.data.source import SplitName, some
 from kshot_trainables.tasks import Shape
 
-_SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}
+_SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test", "train+val": "training and validation"}
 
 
 def check_arm(arm: Arm) -> None:
@@ -19,13 +19,6 @@ def check_arm(arm: Arm) -> None:
 def _check_search(arm: Arm) -> None:
     assert arm.search
     recipe, document = arm.recipe, arm.recipe.document
-    if recipe.search_setting("maximize") is None:
-        raise document.error(
-            ("search", "maximize"), "this key is missing. Add one like closed_set/5way-1shot/accuracy."
-        )
-    for path in {path for params in arm.space.corners for path in params}:
-        if clash := [key for key in arm.grid if f"{key}.".startswith(f"{path}.")]:
-            raise document.error(("grid", clash[0]), "the search sets this too. Remove it from one of them.")
     if arm.search.sampler == "grid" and arm.space.points(arm.search.trials) is None:
         raise document.error(
             ("search", "trials"),
@@ -49,26 +42,34 @@ def check_setting(arm: Arm, params: Params) -> None:
             f"this is too small for {method.backbone.type}. Use at least {method.backbone.smallest_image}.",
         )
     if not arm.tests(method):
-        task = recipe.file.test.tasks[0]
+        first = arm.asked_tests[0]
         remedy = "Give it a rejector that can, or add closed_set to test.tasks."
-        raise refuse(("rejector",), f"no task can be tested ({task}: {method.cannot(task)}). {remedy}")
-    if arm.search and (reason := method.cannot(arm.objective.task, arm.objective.name)):
+        raise refuse(
+            ("rejector",), f"no task can be tested ({first.task}: {method.cannot(first.task, first.shot)}). {remedy}"
+        )
+    if arm.search and (reason := method.cannot(arm.objective.task, arm.objective.shot, arm.objective.name)):
         raise document.error(
             recipe.search_keys("maximize"),
             f"method {recipe.label!r} cannot give {arm.objective} ({reason}). Give it a search.maximize of its own.",
         )
-    if shortfall := _shortfall(arm, "train", method.train.shape):
+    # With the validation classes added, the first training is still on the training classes alone.
+    if shortfall := _shortfall(arm, "train", method.shape) or _shortfall(arm, method.train.classes, method.shape):
         key, problem = shortfall
         if key == "shot" and "train.query" in arm.grid | params and "train.shot" not in arm.grid | params:
             key = "query"
-        raise refuse(("train", key), f"{problem} Lower {_lower('train', key, method.train.shape)}.")
+        raise refuse(("train", key), f"{problem} Lower {_lower('train', key, method.shape)}.")
     for test in arm.tests(method):
         if shortfall := _shortfall(arm, "test", test):
-            raise document.error(("test", shortfall[0]), f"{shortfall[1]} Lower {_lower('test', shortfall[0], test)}.")
+            key = "unknown" if shortfall[0] == "way" and "test.unknown" in arm.grid else shortfall[0]
+            raise refuse(("test", key), f"{shortfall[1]} Lower {_lower('test', shortfall[0], test)}.")
+        if test.noise and (test.noise.patch or 0) > arm.source.dataset.image_size:
+            raise refuse(
+                ("test", "noise", "patch"), f"this is larger than the images of {arm.source.label!r}. Lower it."
+            )
         calibrated = test.unknown and method.rejector and method.rejector.calibration == "validation"
-        if calibrated and (shortfall := _shortfall(arm, "val", test)):
+        if calibrated and (shortfall := _shortfall(arm, method.held_out, test)):
             remedy = f"Lower {_lower('test', shortfall[0], test)}, or use calibration: training."
-            raise refuse(("rejector",), f"its threshold is set on validation classes, where {shortfall[1]} {remedy}")
+            raise refuse(("rejector",), f"to set its threshold, {shortfall[1]} {remedy}")
     if shortfall := _shortfall(arm, "val", method.train.validation.test()[0]):
         remedy = "Add validation classes or images, or ask for less in train.validation."
         raise refuse(("train", "validation"), f"{shortfall[1]} {remedy}")
@@ -77,12 +78,13 @@ def check_setting(arm: Arm, params: Params) -> None:
 def _lower(section: str, key: str, shape: Shape) -> str:
     if key != "way":
         return f"{section}.shot or {section}.query, or add images"
-    return f"{section}.way or {section}.unknown" if shape.unknown else f"{section}.way"
+    unknown = "test.unknown" if section == "test" else "the unknown classes of open_set_entropy"
+    return f"{section}.way or {unknown}" if shape.unknown else f"{section}.way"
 
 
 def _shortfall(arm: Arm, name: SplitName, shape: Shape) -> tuple[str, str] | None:
     """The setting that asks too much of a split, and by how much."""
-    split = arm.source.contents.splits[name]
+    split = arm.source.contents.with_union()[name]
     where = f"the {_SPLIT_WORDS[name]} split of {arm.source.label!r}"
     if shape.way + shape.unknown > len(split.names):
         needed = f"{shape.way} known and {shape.unknown} unknown" if shape.unknown else shape.way

@@ -1,5 +1,6 @@
 """The `kshot` command. Exit 0: all that was asked for is in the report. 1: incomplete. 2: bad input. 130: stopped."""
 
+import io
 import signal
 import sys
 import warnings
@@ -121,6 +122,8 @@ def list_built_in() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every locale has ±
     warnings.simplefilter("ignore", api.IncompleteStudyWarning)  # the command lists the problems itself
     try:
         app(prog_name="kshot")

@@ -1,13 +1,14 @@
 """From the records of one or more study folders to the findings that a report is made of."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from kshot.errors import InputError
-from kshot.index import ArmRecord, Index, SearchRecord, describe, show
+from kshot.index import ArmRecord, Index, SearchRecord, describe, label_of, show
 from kshot.store import Store
-from kshot_reports.findings import Cell, Findings, Row, Search, Trial
+from kshot_reports.findings import Cell, Findings, Row, Search, SeedDetails, Trial
 from kshot_spaces import paths
 from kshot_trainables.result import Result
 from kshot_trainables.tasks import Metric
@@ -21,6 +22,7 @@ class _Entry:
     index: Index
     arm: ArmRecord
     results: dict[int, Result | None]  # by seed
+    stores: dict[int, Store] = field(default_factory=dict)  # after pooling, where each complete seed lies
 
     @property
     def name(self) -> str:
@@ -46,7 +48,8 @@ def collect(stores: list[Store]) -> Findings:
     for first, *others in by_dataset.values():
         for other in others:
             _refuse_to_merge(first, other, f"data set {first.arm.dataset!r}", images=first.data == other.data)
-    rows = [_row(group) for group in by_row.values()]
+    pooled = [_pool(group) for group in by_row.values()]
+    rows = [_row(entry) for entry in pooled]
     return Findings(
         title=" + ".join(_unique(index.name for index in indexes)),
         description=" ".join(_unique(index.description for index in indexes)).strip(),
@@ -54,9 +57,9 @@ def collect(stores: list[Store]) -> Findings:
         captions={
             (dataset, task): _caption(group, [row for row in rows if row.dataset == dataset], task)
             for dataset, group in by_dataset.items()
-            for task in _unique(test.task for entry in group for test in entry.index.tests)
+            for task in _unique(test.task for entry in group for test in entry.arm.tests)
         },
-        problems=_unique(problem for entry in entries for problem in _problems(entry)),
+        problems=_unique(problem for entry in pooled for problem in _problems(entry)),
         provenance=_provenance(entries),
     )
 
@@ -70,26 +73,41 @@ def _either(values: Iterable[object]) -> str:
 
 
 def _refuse_to_merge(first: _Entry, other: _Entry, what: str, **agree: bool) -> None:
-    if differences := [aspect for aspect, same in agree.items() if not same]:
+    if differences := [aspect.replace("_", " ") for aspect, same in agree.items() if not same]:
         raise InputError(
             f"{first.store.folder} and {other.store.folder} both have the {what}, with different {differences[0]}. "
             "Change its label in one study and run that again, which trains nothing."
         )
 
 
-def _row(group: list[_Entry]) -> Row:
-    """Folders that hold the same row pool their seeds."""
-    first, arm = group[0], group[0].arm
+def _pool(group: list[_Entry]) -> _Entry:
+    """Folders that hold the same row pool their seeds. One whose search has no winner yet adds only missing seeds."""
+    first = next((entry for entry in group if entry.arm.runs), group[0])
     results: dict[int, Result | None] = {}
+    stores: dict[int, Store] = {}
     for entry in group:
-        shared = [(a, b) for seed, a in entry.results.items() if a and (b := results.get(seed))]
+        done = {seed: result for seed, result in entry.results.items() if result and result.state == "complete"}
+        machines = {str(result.job["machine"]) for result in [*results.values(), *done.values()] if result}
         _refuse_to_merge(
-            *(first, entry, f"method {arm.label!r}"),
-            settings=entry.arm.settings == arm.settings,
-            tests=entry.index.tests == first.index.tests,
-            results=all(a.metrics == b.metrics for a, b in shared),
+            first,
+            entry,
+            f"method {first.arm.label!r}",
+            settings=entry.arm.settings in ({}, first.arm.settings),
+            tests=entry.arm.tests == first.arm.tests,
+            precisions_or_devices=len(machines) <= 1,
+            results=all(other.metrics in ({}, done[seed].metrics) for seed in done if (other := results.get(seed))),
         )
-        results |= {seed: results.get(seed) or result for seed, result in entry.results.items()}
+        results = (
+            entry.results
+            | {seed: result for seed, result in results.items() if result or seed not in entry.results}
+            | done
+        )
+        stores |= dict.fromkeys(done, entry.store)
+    return replace(first, results=dict(sorted(results.items())), stores=stores)
+
+
+def _row(entry: _Entry) -> Row:
+    arm, results = entry.arm, entry.results
     complete = {seed: result for seed, result in results.items() if result and result.state == "complete"}
     values, dashes = {}, {}
     for metric, reason in arm.cells.items():
@@ -97,18 +115,35 @@ def _row(group: list[_Entry]) -> Row:
         if reason:
             dashes[cell] = reason
         else:
-            values[cell] = {s: complete[s].metrics[metric] if s in complete else math.nan for s in sorted(results)}
+            values[cell] = {s: complete[s].metrics[metric] if s in complete else math.nan for s in results}
     return Row(
         dataset=arm.dataset,
         method=arm.method,
         label=arm.label,
+        line=label_of(arm.method, arm.grid),
         grid={path: value if type(value) in (int, float) else show(value) for path, value in arm.grid.items()},
         values=values,
         dashes=dashes,
         settings={path: show(value) for path, value in paths.flatten(arm.settings).items()},
         curves={seed: result.curves for seed, result in complete.items()},
         search=_search(arm.search) if arm.search else None,
+        details=partial(_details, entry),
     )
+
+
+def _details(entry: _Entry) -> Iterator[SeedDetails]:
+    names = entry.index.datasets[entry.arm.dataset].splits["test"].classes
+    for seed, result in entry.results.items():
+        if result and result.state == "complete":
+            if (details := entry.stores[seed].details(result.key)) is None:
+                raise InputError(
+                    f"{entry.stores[seed].folder / 'details'} lacks a file. Run the study again to restore it."
+                )
+            episodes = {Cell(*Metric.parse(metric)): values for metric, values in details.episodes.items()}
+            classes = {
+                Cell(*Metric.parse(m)): list(zip(names, *counts, strict=True)) for m, counts in details.classes.items()
+            }
+            yield SeedDetails(seed, episodes, classes)
 
 
 def _search(record: SearchRecord) -> Search:
@@ -137,7 +172,7 @@ def _problems(entry: _Entry) -> Iterable[str]:
 
 
 def _caption(group: list[_Entry], rows: list[Row], task: str) -> str:
-    tests = [test for entry in group for test in entry.index.tests if test.task == task]
+    tests = [test for entry in group for test in entry.arm.tests if test.task == task]
     seeds = sorted({len(values) for row in rows for values in row.values.values()})
     sentences = [
         "In percent, from one seed, so there is no interval."
@@ -147,6 +182,13 @@ def _caption(group: list[_Entry], rows: list[Row], task: str) -> str:
         f"with {_either(test.query for test in tests)} queries a class"
         + (f" and {_either(test.unknown for test in tests)} unknown classes." if task == "open_set" else "."),
     ]
+    if all(test.noise for test in tests):  # otherwise the rows' labels say which have it
+        sentences.append(
+            f"Support images carry noise: {_either(describe(t.noise.document()) for t in tests if t.noise)}."
+        )
+    if larger := _unique(e.arm.label for e in group if paths.get(e.arm.settings, ["train", "classes"]) == "train+val"):
+        sentences.append(f"Trained on the validation classes too: {', '.join(larger)}.")
+    sentences += filter(None, _unique(entry.index.datasets[entry.arm.dataset].note for entry in group))
     if budgets := sorted({entry.arm.search.budget for entry in group if entry.arm.search}):
         which = "each method" if all(entry.arm.search for entry in group) else "each searched method"
         sentences.append(f"Settings are the best of {_either(budgets)} trials for {which}, on validation classes.")
@@ -167,7 +209,7 @@ def _provenance(entries: list[_Entry]) -> dict[str, str]:
             known[f"{entry.arm.dataset}, left out"] = f"{record.ignored_files:,} files that are no image of a class"
         for result in filter(None, entry.results.values()):
             for name, value in (result.job["machine"] | result.environment).items():
-                facts.setdefault(name, {})[value] = None
+                facts.setdefault(name, {}).update(dict.fromkeys(value.split("; ")))
         for name, value in known.items():
             facts.setdefault(name, {})[value] = None
     return {name: "; ".join(values) for name, values in facts.items()}

@@ -1,5 +1,6 @@
 """A study file as nested values, with the command line's changes, and where each value came from."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from kshot_trainables.settings import Refusal, choose_from
 Keys = tuple[str | int, ...]
 
 _TEXT = "tag:yaml.org,2002:str"
+_COLLECTIONS = ("datasets", "methods", "grid", "space")
 _ALWAYS_TEXT = ("name", "description", "path")  # `path: 2024.10` is no number
 
 
@@ -29,12 +31,33 @@ class Document:
     file: str
     folder: Path = field(default_factory=Path)  # what the paths in it are relative to
     places: dict[Keys, str] = field(default_factory=dict)
+    changed: list[Keys] = field(default_factory=list)
 
     def set(self, path: str, value: Any) -> None:
-        keys = _split(self.values, path)
+        """Settings merge as a method's own do, a collection is replaced, and null removes an entry of one."""
+        keys = self._expand_space(path)
+        self.places = {known: place for known, place in self.places.items() if known[: len(keys)] != keys}
+        self.places[keys] = f"{self.file}, as changed by --set"
+        labels = paths.get(self.values, keys[:1]) if keys[0] in ("methods", "datasets") else None
+        if isinstance(labels, dict) and keys[1:] and keys[1] not in labels and (keys[2:] or value is None):
+            raise self.error(keys, f"there is no label {keys[1]!r}. {choose_from(keys[1], labels)}")
+        collection, holder = "".join(keys[-2:-1]), paths.get(self.values, keys[:-1])
+        if value is None and collection in _COLLECTIONS and isinstance(holder, dict):
+            self.values = paths.put(self.values, keys[:-1], {k: v for k, v in holder.items() if k != keys[-1]})
+            return
+        leaves = paths.flatten(value) if isinstance(value, dict) and keys[-1] not in _COLLECTIONS else {}
+        self.changed += [(*keys, *leaf.split(".")) for leaf in leaves] or [keys]
+        if keys[-1] not in _COLLECTIONS and collection not in ("grid", "space"):
+            value = paths.merge(paths.get(self.values, keys), value)
         self.values = paths.put(self.values, keys, value)
-        self.places = {known: place for known, place in self.places.items() if known[: len(keys)] != tuple(keys)}
-        self.places[tuple(keys)] = f"{self.file}, as changed by --set"
+
+    def _expand_space(self, path: str) -> tuple[str, ...]:
+        """The keys of a path, once any built-in space that it leads into is written out."""
+        space = _split(self.values, path)[:-1]
+        if space[-2:] == ["search", "space"] and isinstance(name := paths.get(self.values, space), str):
+            with self.blame(*space):
+                self.values = paths.put(self.values, space, named_space(name))
+        return tuple(_split(self.values, path))
 
     def error(self, keys: Keys, message: str) -> InputError:
         prefixes = (tuple(map(str, keys[:length])) for length in range(len(keys), 0, -1))
@@ -70,7 +93,7 @@ def load(study: str | Path | Mapping[str, Any]) -> Document:
     """A file, a built-in study by name, or a study's values."""
     if isinstance(study, Mapping):
         return Document(dict(study), "the study")
-    path, built_in = Path(study).expanduser(), builtin.files("studies")
+    path, built_in = Path(os.path.expanduser(study)), builtin.files("studies")
     if not path.is_file() and str(study) in built_in:
         document = read(built_in[str(study)], f"the built-in study {study}")
         document.folder = Path()
@@ -83,6 +106,15 @@ def load(study: str | Path | Mapping[str, Any]) -> Document:
         raise document.error((), "this holds no study. A study has the keys datasets and methods.")
     document.values.setdefault("name", path.stem)
     return document
+
+
+def named_space(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    spaces = builtin.files("spaces")
+    if given not in spaces:
+        raise Refusal(f"there is no built-in space named {given!r}. {choose_from(given, spaces)}")
+    return read(spaces[given], given).values["space"]
 
 
 def read(path: Path, file: str) -> Document:
@@ -101,7 +133,7 @@ def parse(text: bytes | str, file: str) -> Document:
         if (root := yaml.compose(text)) is not None:
             _survey(root, (), document)
             document.values = yaml.constructor.construct_document(root)
-    except (YAMLError, ValueError) as error:
+    except (YAMLError, ValueError, KeyError) as error:  # the last two from a tag that its value does not fit
         raise InputError(_explain_yaml(error, file)) from None
     except RecursionError:
         raise InputError(f"{file}: an alias contains itself. Remove it.") from None
@@ -136,7 +168,11 @@ def _explain_yaml(error: Exception, file: str) -> str:
     if (mark := getattr(error, "problem_mark", None)) is None:
         return f"{file}: this is not YAML text ({str(error).splitlines()[0]}). Save it as UTF-8."
     problem = re.sub(r"\s+", " ", getattr(error, "problem", ""))
-    remedy = "Indent with spaces, not tabs." if "\\t" in problem else "Check its indentation, brackets and quotes."
+    remedy = (
+        "Indent with spaces, not tabs."
+        if "\\t" in problem
+        else "Check its indentation, brackets, quotes and no-break spaces."
+    )
     return f"{file}, line {mark.line + 1}: this is not valid YAML ({problem}). {remedy}"
 
 

@@ -1,7 +1,6 @@
 """What a runner talks to. It hands out jobs, and keeps the record, MLflow and the display up to date."""
 
 import time
-from pathlib import Path
 
 from kshot.estimate import Outlook, makespan
 from kshot.progress import Display, Snapshot
@@ -15,10 +14,10 @@ _SECONDS_TO_TRUST_A_PACE = 3.0
 
 
 class Driver:
-    def __init__(self, schedule: Schedule, stages: Path, workers: int, display: Display, tracker: Tracker) -> None:
-        self.schedule, self.stages, self.workers = schedule, stages, workers
+    def __init__(self, schedule: Schedule, workers: int, display: Display, tracker: Tracker) -> None:
+        self.schedule, self.stages, self.workers = schedule, schedule.cache.root, workers
         self.display, self.tracker = display, tracker
-        self._outlook = Outlook(schedule, stages)
+        self._outlook = Outlook(schedule)
         self._started = self._updated = time.monotonic()
         self._busy = self._work = 0.0  # seconds and work of all workers, for the pace
         self._heard: dict[str, float] = {}

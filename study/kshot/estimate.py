@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 import joblib
 import psutil
@@ -17,9 +16,8 @@ from kshot.campaign import Campaign
 from kshot.schedule import Schedule
 from kshot.study import Study
 from kshot_trainables import hardware, work
-from kshot_trainables.evaluation import Rows
+from kshot_trainables.episodes import Rows
 from kshot_trainables.job import Job
-from kshot_trainables.stage_cache import StageCache
 from kshot_trainables.training import Trainer
 
 _SETTINGS_SAMPLED = 16
@@ -34,8 +32,8 @@ class Piece:
 
 
 class Outlook:
-    def __init__(self, schedule: Schedule, stages: Path) -> None:
-        self.schedule, self.cache = schedule, StageCache(stages)
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.cache = schedule, schedule.cache
         self._samples = {campaign: _sample_jobs(campaign.arm) for campaign in schedule.campaigns}
 
     def pieces(self) -> dict[Campaign, list[Piece]]:
@@ -48,6 +46,9 @@ class Outlook:
             trains = not trained and job.training_key not in counted
             counted.add(job.training_key)
             left = work.scoring(job) + (work.training(job) - (run.work if run else 0) if trains else 0)
+            if trains and (key := job.pretraining_key) and key not in counted:
+                counted.add(key)
+                left += work.pretraining(job) if run or not self.cache.path("pretrain", key).exists() else 0
             return Piece(max(left, 0), trains)
 
         pieces: dict[Campaign, list[Piece]] = {campaign: [] for campaign in self.schedule.campaigns}
@@ -80,14 +81,13 @@ def makespan(pieces: Iterable[Piece], workers: int) -> float:
 
 def measure_pace(job: Job) -> float:
     """Seconds for a unit of work on this machine, from a few throwaway steps on noise."""
-    train, data, device = job.method.train, job.data, job.machine.torch_device
-    per_class = train.shot + train.query
-    shape = (train.way * per_class, data.image_size, data.image_size, data.channels)
-    noise = torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    rows = Rows(noise.to(device), torch.full((train.way,), per_class, device=device))
-    idle = job.method.model_copy(update={"train": train.model_copy(update={"lr": 0.0, "episodes": 1000})})
+    method, data, device = job.method.with_train(lr=0.0, episodes=1000), job.data, job.machine.torch_device
+    classes, each = method.shape.way + method.shape.unknown, method.shape.shot + method.shape.query
+    size = (classes * each, data.image_size, data.image_size, data.channels)
+    noise = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    rows = Rows(noise.to(device), torch.full((classes,), each, device=device))
     with hardware.repeatable(job.machine.device):
-        loop = Trainer(idle, data.dimensions, job.machine, job.seed, rows, rows).loop
+        loop = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows).loop
         loop.run(0, 2)
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < 0.5:

@@ -23,7 +23,7 @@ log = logging.getLogger("kshot")
 def execute(study: Study, store: Store, stages: Path, runner: str, workers: int, console: Console) -> Results:
     with store.hold():
         make_folder(stages, "--cache")
-        schedule = Schedule(study, store, store)
+        schedule = Schedule(study, store, store, stages)
         if not schedule.finished:
             study.decode(stages)
         store.save_index(schedule.index())
@@ -38,7 +38,7 @@ def execute(study: Study, store: Store, stages: Path, runner: str, workers: int,
                     machine = f"{study.machine.device}, {study.machine.precision}"
                     log.info("Running %s %s (%s), into %s.", study.file.name, where, machine, store.folder)
                     with Display(console) as display:
-                        _drive(Driver(schedule, stages, workers, display, tracker), runner)
+                        _drive(Driver(schedule, workers, display, tracker), runner)
             finally:
                 # Also after an interruption, so that an older report cannot pass for this study's.
                 schedule.taken.clear()

@@ -17,6 +17,7 @@ class DatasetRecord(BaseModel):
     settings: dict[str, Any]
     splits: dict[str, SplitRecord]
     ignored_files: int
+    note: str
 
 
 class TrialRecord(BaseModel):
@@ -42,6 +43,8 @@ class ArmRecord(BaseModel):
     dataset: str
     method: str
     grid: dict[str, Any]
+    matched_shot: int | None  # of a method that is trained once for each number of test shots
+    tests: list[Test]
     settings: dict[str, Any]  # the winner's, once there is one
     cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
     search: SearchRecord | None
@@ -49,7 +52,7 @@ class ArmRecord(BaseModel):
 
     @property
     def label(self) -> str:
-        return self.method + (f" ({describe(self.grid)})" if self.grid else "")
+        return label_of(self.method, self.grid, self.matched_shot)
 
 
 class Index(BaseModel):
@@ -58,7 +61,6 @@ class Index(BaseModel):
     name: str
     description: str
     seeds: list[int]
-    tests: list[Test]
     grid: list[str]
     datasets: dict[str, DatasetRecord]
     arms: list[ArmRecord]
@@ -77,3 +79,7 @@ def show(value: Any) -> str:
 def describe(params: dict[str, Any], digits: int | None = None) -> str:
     rounded = {k: float(f"{v:.{digits}g}") if digits and isinstance(v, float) else v for k, v in params.items()}
     return ", ".join(f"{path}={show(value)}" for path, value in rounded.items())
+
+
+def label_of(method: str, grid: dict[str, Any], matched_shot: int | None = None) -> str:
+    return method + (f" ({describe(grid)})" if grid else "") + (f" for {matched_shot}-shot" if matched_shot else "")

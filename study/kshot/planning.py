@@ -12,6 +12,7 @@ from kshot.schedule import Schedule
 from kshot.store import Store
 from kshot.study import Study
 from kshot_trainables.data import cache as data_cache
+from kshot_trainables.work import training as training_work
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ class _ReadOnly:
 
 
 def make_plan(study: Study, store: Store, stages: Path, workers: int) -> Plan:
-    schedule = Schedule(study, store, _ReadOnly(store))
-    pieces = estimate.Outlook(schedule, stages).pieces()
+    schedule = Schedule(study, store, _ReadOnly(store), stages)
+    pieces = estimate.Outlook(schedule).pieces()
     everything = [piece for planned in pieces.values() for piece in planned]
-    busiest = max(schedule.waiting.values(), key=lambda run: run.job.data.image_size, default=None)
-    pace = estimate.measure_pace(busiest.job) if busiest else 0.0
+    busiest = max((run.job for run in schedule.waiting.values()), key=training_work, default=None)
+    pace = estimate.measure_pace(busiest) if busiest else 0.0
     work = []
     for campaign, planned in pieces.items():
         record = campaign.record()
@@ -65,6 +66,7 @@ def make_plan(study: Study, store: Store, stages: Path, workers: int) -> Plan:
         | {"cached": data_cache.holds(stages, ref.fingerprint)}
         for source in study.sources
         for name, ref in source.data.splits.items()
+        if name in source.contents.splits
     ]
     seconds = pace * estimate.makespan(everything, workers)
     machine = describe(study.machine.document())

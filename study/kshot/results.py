@@ -32,6 +32,16 @@ class Results:
         return self.findings.summary()
 
     @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """Every metric of every test episode. Within a seed, episodes of one number are paired between methods."""
+        return self.findings.episodes()
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """The accuracy on each test class's queries, over the episodes in which the class was known."""
+        return self.findings.classes()
+
+    @cached_property
     def trials(self) -> pd.DataFrame:
         """Each trial of each search, with its score on validation classes and a column for each setting."""
         lines = [

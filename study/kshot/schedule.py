@@ -2,14 +2,16 @@
 
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 
 from kshot.campaign import Campaign
-from kshot.index import DatasetRecord, Index, SplitRecord, describe
+from kshot.index import DatasetRecord, Index, SplitRecord
 from kshot.store import Store
 from kshot.study import Study
 from kshot_spaces.search import Memory
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
+from kshot_trainables.stage_cache import StageCache
 
 
 @dataclass
@@ -24,8 +26,8 @@ class Run:
 
 
 class Schedule:
-    def __init__(self, study: Study, store: Store, memory: Memory) -> None:
-        self.study, self.store = study, store
+    def __init__(self, study: Study, store: Store, memory: Memory, stages: Path) -> None:
+        self.study, self.store, self.cache = study, store, StageCache(stages)
         self.results: dict[str, Result | None] = {}
         self.waiting: dict[str, Run] = {}
         self.taken: dict[str, Run] = {}
@@ -45,14 +47,19 @@ class Schedule:
     def _result(self, job: Job) -> Result | None:
         if job.key not in self.results:
             stored = self.store.result(job.key)
-            self.results[job.key] = _brief(stored) if stored and stored.state != "crashed" else None
+            self.results[job.key] = _brief(stored) if stored and self._is_final(stored, job) else None
         return self.results[job.key]
+
+    def _is_final(self, stored: Result, job: Job) -> bool:
+        if stored.state == "complete" and job.split == "test":
+            return self.store.details(job.key) is not None
+        return stored.state != "crashed"
 
     def _refresh(self) -> None:
         runs = []
         for campaign in self.campaigns:
             arm = campaign.arm
-            label = ", ".join(filter(None, [arm.source.label, arm.recipe.label, describe(arm.grid)]))
+            label = f"{arm.source.label}, {arm.label}"
             runs += [
                 Run(job, campaign, f"{label}, {name}") for job, name in campaign.wanted() if job.key not in self.taken
             ]
@@ -63,12 +70,16 @@ class Schedule:
 
     def take(self) -> Job | None:
         """The next job, if any can start now. One whose backbone another is training waits, and then reuses it."""
-        training = {run.job.training_key for run in self.taken.values()}
         for key, run in self.waiting.items():
-            if run.job.training_key not in training:
+            if not any(self._would_repeat(run.job, other.job) for other in self.taken.values()):
                 self.taken[key] = self.waiting.pop(key)
                 return run.job
         return None
+
+    def _would_repeat(self, job: Job, other: Job) -> bool:
+        shared = job.backbone_keys & other.backbone_keys
+        # Pre-training that has ended is in the cache, though the job that did it trains on.
+        return any(key != job.pretraining_key or not self.cache.path("pretrain", key).exists() for key in shared)
 
     def worked(self, job: Job, work: float) -> None:
         run = self.taken[job.key]
@@ -92,6 +103,7 @@ class Schedule:
                     for name, split in source.contents.splits.items()
                 },
                 ignored_files=len(source.contents.ignored),
+                note=source.contents.note,
             )
             for source in self.study.sources
         }
@@ -100,7 +112,6 @@ class Schedule:
             name=file.name,
             description=file.description.strip(),
             seeds=file.seeds,
-            tests=file.test.tests(),
             grid=list(file.grid),
             datasets=datasets,
             arms=[campaign.record() for campaign in self.campaigns],
@@ -110,4 +121,4 @@ class Schedule:
 
 def _brief(result: Result) -> Result:
     """Without the bulk, which scheduling never reads."""
-    return result.model_copy(update={"job": {}, "curves": {}, "environment": {}, "stages": {}})
+    return result.model_copy(update={"job": {}, "curves": {}, "environment": {}, "stages": {}, "details": None})

@@ -1,20 +1,20 @@
 """The sections of a study file. The settings of parts and of training live beside the code that reads them."""
 
+import unicodedata
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints
 
 from kshot import document
-from kshot_spaces import builtin
 from kshot_spaces.search import Sampler
 from kshot_spaces.space import Dimension, in_order
 from kshot_trainables import catalogue
 from kshot_trainables.data.source import DataSet
 from kshot_trainables.hardware import Device, Precision
-from kshot_trainables.method import Train, listed
 from kshot_trainables.parts import BackboneSettings
-from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, choose_from
-from kshot_trainables.tasks import Task, Test, metric_text
+from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, listed
+from kshot_trainables.tasks import Noise, Task, Test, metric_text
+from kshot_trainables.training_settings import Train
 
 T = TypeVar("T")
 
@@ -34,17 +34,8 @@ def _seeds(given: Any) -> Any:
     return list(range(int(given)))
 
 
-def _named_space(given: Any) -> Any:
-    if not isinstance(given, str):
-        return given
-    spaces = builtin.files("spaces")
-    if given not in spaces:
-        raise Refusal(f"there is no built-in space named {given!r}. {choose_from(given, spaces)}")
-    return document.read(spaces[given], given).values["space"]
-
-
 def _one_line(label: str) -> str:
-    if not label.strip() or not label.replace("\N{NO-BREAK SPACE}", " ").isprintable():
+    if not label.strip() or any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in label):
         raise Refusal("a label is blank or has a control character. Write one line of text.")
     return label
 
@@ -52,7 +43,7 @@ def _one_line(label: str) -> str:
 Several = Annotated[list[T], BeforeValidator(listed), Field(min_length=1), AfterValidator(_distinct)]
 Label = Annotated[str, StringConstraints(max_length=100), AfterValidator(_one_line)]
 Objective = Annotated[str, AfterValidator(metric_text)]
-Dimensions = Annotated[dict[str, Dimension], BeforeValidator(_named_space), AfterValidator(in_order)]
+Dimensions = Annotated[dict[str, Dimension], BeforeValidator(document.named_space), AfterValidator(in_order)]
 
 
 class TestSection(Settings):
@@ -62,9 +53,11 @@ class TestSection(Settings):
     query: Count = 15
     unknown: Count | None = None
     episodes: Annotated[Count, Field(le=100_000)] = 1000
+    noise: Noise | None = None
 
     def of(self, task: Task, way: int, shot: int, episodes: int | None = None) -> Test:
-        return Test.of(task, way, shot, self.query, self.unknown, episodes or self.episodes)
+        test = Test.of(task, way, shot, self.query, self.unknown, episodes or self.episodes)
+        return test.model_copy(update={"noise": self.noise}) if self.noise and self.noise.sigma else test
 
     def tests(self) -> list[Test]:
         every = (self.of(task, way, shot) for task in self.tasks for way in self.way for shot in self.shot)
@@ -97,7 +90,7 @@ class StudyFile(Settings):
     ]
     backbone: Annotated[SerializeAsAny[BackboneSettings], catalogue.named("backbone")] | None = None
     train: Train = Train()
-    methods: Annotated[dict[Label, dict[str, Any] | None], Field(min_length=1)]
+    methods: Annotated[dict[Label, dict[str, Any]], Field(min_length=1)]
     test: TestSection = TestSection()
     seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=[0, 1, 2, 3, 4])
     grid: dict[str, Several[Any]] = Field(default_factory=dict)

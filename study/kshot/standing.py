@@ -40,11 +40,7 @@ def standing(store: Store) -> Status:
             work.append(where | {"work": "trials"} | {state: trials[state] for state in STATES})
             if search.best is not None:
                 top = search.trials[search.best]
-                found = {
-                    "objective": search.objective,
-                    "score": top.score,
-                    "settings": describe(top.params, digits=3),
-                }
+                found = {"objective": search.objective, "score": top.score, "settings": describe(top.params, digits=3)}
                 best.append(where | {"trial": top.number} | found)
         seeds = Counter({"missing": len(index.seeds) - len(arm.runs)})
         for seed, key in zip(index.seeds, arm.runs, strict=False):

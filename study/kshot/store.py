@@ -1,10 +1,14 @@
 """A study's folder: its index, results and suggestions, and who may write to it."""
 
+import gzip
 import json
 import logging
+import os
 import socket
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,12 +18,15 @@ from pydantic import BaseModel
 
 from kshot.errors import InputError
 from kshot.index import Index
-from kshot_trainables.files import PARTIAL, write_text
-from kshot_trainables.result import Result
+from kshot_trainables.files import PARTIAL, atomic, write_text
+from kshot_trainables.result import Details, Result
 
 log = logging.getLogger("kshot")
 
 M = TypeVar("M", bound=BaseModel)
+
+_MARK = ".kshot"  # says whose the folder is, even if study.json is damaged
+_SECONDS_TO_COUNT_AS_LEFT = 3600
 
 
 class _Suggestion(BaseModel):
@@ -36,7 +43,7 @@ class _Owner(BaseModel):
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.expanduser().absolute()
+        self.folder = Path(os.path.expanduser(folder)).absolute()
         self.report = self.folder / "report"
         self.database = self.folder / "mlflow.db"
         self._index = self.folder / "study.json"
@@ -45,13 +52,13 @@ class Store:
 
     def _read(self, path: Path, model: type[M]) -> M | None:
         try:
-            values = json.loads(path.read_bytes())
+            values = json.loads(gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes())
             if values["format"] > model.model_fields["format"].default:
                 raise InputError(f"{path} was written by a newer kshot. Upgrade kshot to open it.")
             return model.model_validate(values)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, EOFError, gzip.BadGzipFile, zlib.error):
             if path not in self._damaged:
                 log.warning("%s is damaged, and counts as missing.", path)
             self._damaged.add(path)
@@ -72,7 +79,16 @@ class Store:
         return self._read(self.folder / "results" / f"{key}.json", Result)
 
     def save_result(self, result: Result) -> None:
-        write_text(self.folder / "results" / f"{result.key}.json", result.model_dump_json())
+        if result.details:
+            with atomic(self._details(result.key)) as partial:
+                partial.write_bytes(gzip.compress(result.details.model_dump_json().encode(), 3, mtime=0))
+        write_text(self.folder / "results" / f"{result.key}.json", result.model_dump_json(exclude={"details"}))
+
+    def _details(self, key: str) -> Path:
+        return self.folder / "details" / f"{key}.json.gz"
+
+    def details(self, key: str) -> Details | None:
+        return self._read(self._details(key), Details)
 
     def recall(self, key: str) -> dict[str, Any] | None:
         suggestion = self._read(self.folder / "suggestions" / f"{key}.json", _Suggestion)
@@ -96,7 +112,7 @@ class Store:
     def hold(self) -> Iterator[None]:
         """Be the folder's one writer. The system frees the lock however the process ends."""
         in_the_way = [path for path in (self._index, self.report, self.database) if path.exists()]
-        if in_the_way and not (self.folder / "results").is_dir() and not self.stored_index():
+        if in_the_way and not (self.folder / _MARK).exists() and not self.stored_index():
             raise InputError(f"{in_the_way[0]} is not kshot's, and would be overwritten. Choose another --out.")
         make_folder(self.folder, "--out")
         lock = FileLock(self.folder / ".lock", timeout=0)
@@ -107,8 +123,8 @@ class Store:
             who = f"process {owner.pid} on {owner.host}" if owner else "another command"
             raise InputError(f"{self.folder} is in use by {who}. Wait for it, or choose another --out.") from None
         try:
-            for leftover in self.folder.glob(f"*/**/.*{PARTIAL}"):  # of a killed run
-                leftover.unlink(missing_ok=True)
+            (self.folder / _MARK).touch()
+            self._sweep()
             me = psutil.Process()
             owner = _Owner(host=socket.gethostname(), pid=me.pid, started=me.create_time())
             write_text(self._owner, owner.model_dump_json())
@@ -116,6 +132,13 @@ class Store:
         finally:
             self._owner.unlink(missing_ok=True)
             lock.release()
+
+    def _sweep(self) -> None:
+        """Remove what killed runs left half-written. A young file may be that of a study that shares the cache."""
+        for leftover in (path for depth in ("", "*/", "*/*/") for path in self.folder.glob(f"{depth}.*{PARTIAL}")):
+            with suppress(FileNotFoundError):
+                if time.time() - leftover.stat().st_mtime > _SECONDS_TO_COUNT_AS_LEFT:
+                    leftover.unlink()
 
 
 def make_folder(folder: Path, option: str) -> None:

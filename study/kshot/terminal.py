@@ -110,10 +110,7 @@ def show_plan(plan: Plan) -> None:
     page = _Page()
     page.say(f"{plan.name}, into {plan.folder} ({plan.machine})\n", "bold")
     page.frame(plan.data, cached=["yes" if cached else "no" for cached in plan.data["cached"]])
-    page.frame(
-        plan.work.rename(columns={"worker seconds": "work"}),
-        work=[*map(duration, plan.work["worker seconds"])],
-    )
+    page.frame(plan.work.rename(columns={"worker seconds": "work"}), work=[*map(duration, plan.work["worker seconds"])])
     if runs := plan.work["runs to do"].sum():
         page.say(
             f"At most {count(runs, 'run')} to do: about {duration(plan.seconds)} on {count(plan.workers, 'worker')}."

@@ -28,7 +28,9 @@ def row(label, values):
     search = Search("closed_set/5way-1shot/accuracy", [Trial(0, "complete", 0.5, {}, label, None)], 0)
     curves = {0: {"loss": [(1, 2.0), (2, 1.0)], "validation": [(2, 0.5)]}}
     cells = {ACCURACY: dict(enumerate(values)), AUROC: dict(enumerate(values))}
-    return Row("d_1", label, label, {}, cells, {F1: "ranks queries without deciding"}, {"head": label}, curves, search)
+    return Row(
+        "d_1", label, label, label, {}, cells, {F1: "ranks queries without deciding"}, {"head": label}, curves, search
+    )
 
 
 @pytest.fixture(scope="module")

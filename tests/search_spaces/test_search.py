@@ -120,3 +120,17 @@ def test_only_a_complete_trial_can_win():
 def test_methods_with_different_spaces_draw_the_same_random_values():
     few, many = finished({"train.lr": MIXED["train.lr"]}, trials=4), finished(trials=4)
     assert [t.params["train.lr"] for t in few.trials] == [t.params["train.lr"] for t in many.trials]
+
+
+@pytest.mark.parametrize("seed", range(20, 30))
+def test_a_range_with_steps_resumes_to_the_same_suggestions(seed):
+    dimensions = {"train.momentum": {"low": 0, "high": 0.9, "step": 0.1}, "train.way": {"low": 2, "high": 8, "step": 2}}
+
+    def judge(trial):
+        return Outcome("complete", {}, -abs(trial.params["train.momentum"] - 0.3) - trial.params["train.way"] / 50)
+
+    memory = Memory()
+    finished(dimensions, memory, judge=judge, trials=10, seed=seed)
+    resumed, undisturbed = (finished(dimensions, m, judge=judge, trials=20, seed=seed) for m in (memory, None))
+    assert course(resumed) == course(undisturbed)
+    assert [t.asked.params for t in resumed.trials] == [t.asked.params for t in undisturbed.trials]

@@ -82,3 +82,15 @@ def test_the_corners_of_a_large_space_still_show_every_value():
 def test_an_unsound_dimension_is_refused(given):
     with pytest.raises(ValidationError):
         Dimension.model_validate(given)
+
+
+def test_a_condition_reads_an_optional_group_as_true_or_false():
+    dimensions = {
+        "train.shot": {"choices": [3, 5], "when": {"prototypes.frozen": True}},
+        "prototypes.frozen": [False, True],
+    }
+    assert [list(point.values()) for point in space(dimensions, prototypes="cph").points(9)] == [
+        [False],
+        [True, 3],
+        [True, 5],
+    ]

@@ -60,7 +60,46 @@ def refusal(path, out, **options):
         ({"methods.ProtoNet.losses": ["global_classifier"] * 2}, ["ProtoNet.losses", "twice"]),
         ({"test.tasks": "one_class"}, ["ProtoNet.rejector", "no task", "closed_set"]),
         ({"train.validation.maximize": "one_class/1way-1shot/auroc"}, ["validation.maximize", "no rejector"]),
+        ({"methods.ProtoNet.head": {"weight": 0}}, ["ProtoNet.head.weight", "no loss is left"]),
+        (
+            {"methods.ProtoNet": {"head": "ocml", "rejector": {"type": "ocml", "layers": 2}}},
+            ["rejector", "to the head"],
+        ),
+        (
+            {"methods.ProtoNet.rejector": {"type": "openmax", "calibration": "training"}},
+            ["rejector.calibration", "validation"],
+        ),
+        ({"methods.ProtoNet.rejector": {"type": "meta_bce", "frozen": True}}, ["rejector.frozen", "unknown key"]),
+        ({"methods.ProtoNet.rejector": "none"}, ["rejector", "null"]),
+        ({"methods.ProtoNet.rejector": {"type": "ocml", "frozen": "maybe"}}, ["rejector.frozen", "true, false"]),
+        ({"methods.ProtoNet.prototypes": {"type": "cph", "width": "banana"}}, ["prototypes.width", "whole number"]),
+        ({"methods.ProtoNet": None}, ["methods.ProtoNet", "empty value"]),
+        ({"datasets.photos.path": "~nobody-at-all/" + "x" * 300}, ["does not exist"]),
+        # Settings that would do nothing.
+        (searching({"train.classes": ["train", "train+val"]}), ["space.train.classes", "grid"]),
+        (
+            searching({"rejector.nu": [0.1, 0.5]}) | {"methods.ProtoNet.rejector": "ocsvm"},
+            ["maximize", "cannot change"],
+        ),
+        (
+            searching({"prototypes.alpha": [0, 1]}) | {"grid": {"prototypes": [{"type": "cph", "alpha": 0.2}]}},
+            ["grid.prototypes", "search sets"],
+        ),
+        (
+            searching(
+                {
+                    "train.optimizer": ["adam", "sgd"],
+                    "train.lr": {"choices": [1, 2], "when": {"train.optimizer": ["adam", "SGD"]}},
+                }
+            ),
+            ["SGD", "choices"],
+        ),
+        ({"grid": {"test.unknown": [1, 2]}}, ["grid.test.unknown", "open_set"]),
+        ({"grid": {"test.nosie": [1]}}, ["grid.test.nosie", "'noise'"]),
         # More than the data has.
+        ({"methods.ProtoNet.losses": "open_set_entropy"}, ["3 known and 5 unknown", "open_set_entropy"]),
+        ({"test.noise": {"sigma": 1, "patch": 17}}, ["test.noise.patch", "larger than the images"]),
+        (OPEN_SET | {"grid": {"test.unknown": [1, 4]}}, ["grid.test.unknown", "3 known and 4 unknown"]),
         ({"train.way": 7}, ["train.way", "needs 7 classes", "'photos' has 6", "Lower train.way"]),
         ({"test.way": [3, 7]}, ["test.way", "test split", "Lower test.way"]),
         (OPEN_SET | {"test.unknown": 4}, ["3 known and 4 unknown", "test.unknown"]),
@@ -70,7 +109,7 @@ def refusal(path, out, **options):
         # Grids and searches, at every extreme.
         ({"grid": {"train.wya": [2, 3]}}, ["grid.train.wya", "'train.way'"]),
         ({"grid": {"train.way": [3, 30]}}, ["grid.train.way", "needs 30 classes"]),
-        ({"grid": {"test.shot": [1, 2]}}, ["grid.test.shot", "no method has this setting"]),
+        ({"grid": {"test.shot": [1, 2]}}, ["grid.test.shot", "List them under test"]),
         (
             {"grid": {"train.way": [2, 3]}} | searching({"train.way": [2, 3]}),
             ["grid.train.way", "search sets this too"],
@@ -99,7 +138,9 @@ def refusal(path, out, **options):
     ],
 )
 def test_a_bad_study_is_refused(changes, fragments, study, tmp_path):
-    message = refusal(helpers.save(paths.put_all(study, changes), tmp_path), tmp_path / "out")
+    for path in sorted(changes):
+        study = paths.put(study, path.split("."), changes[path])
+    message = refusal(helpers.save(study, tmp_path), tmp_path / "out")
     assert message.startswith(f"{tmp_path / 'study.yaml'}, line ")
     assert [fragment for fragment in fragments if fragment not in message] == [], message
 
@@ -144,6 +185,7 @@ def empty(folder):
         (empty, ["photos holds no class folders"]),
         (lambda root: (root / "test/test1/2.png").write_text("<html>"), ["1 of 48 images", "test1/2.png"]),
         (lambda root: (root / "val/val1/9.png").symlink_to("gone"), ["val1/9.png cannot be read"]),
+        (lambda root: (root / "val/val1/loop").symlink_to("loop"), ["val1 cannot be listed"]),
     ],
 )
 def test_bad_data_is_refused(spoil, fragments, photos, tmp_path):
@@ -163,6 +205,20 @@ def test_data_is_not_ignored_where_nothing_reads_it(tmp_path):
 
 def test_a_folder_with_someone_elses_report_is_left_alone(study, tmp_path):
     (tmp_path / "report").mkdir()
+    (tmp_path / "results").mkdir()
     (tmp_path / "report/index.html").write_text("mine")
     assert "Choose another --out" in refusal(study, tmp_path)
     assert (tmp_path / "report/index.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("study_changes", "change", "fragment"),
+    [
+        (searching({"train.lr": [0.1, 0.2]}), {"train.lr": 0.5}, "the search replaces this"),
+        ({"grid": {"train.way": [2, 3]}}, {"train.way": 4}, "the grid replaces this"),
+        ({"methods": {"A": {"train": {"episodes": 4}}}}, {"train.episodes": 2}, "own value replaces this"),
+        ({}, {"methods.protonet.train.lr": 0.1}, "Did you mean 'ProtoNet'?"),
+    ],
+)
+def test_a_change_that_would_reach_nothing_is_refused(study_changes, change, fragment, study, tmp_path):
+    assert fragment in refusal(study | study_changes, tmp_path / "out", set=change)

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import kshot
-from kshot_trainables import fitting
+from kshot_trainables import fitting, hardware
 from kshot_trainables.optimisation import Diverged
 from kshot_trainables.stages import Stages
 from tests import helpers
@@ -226,11 +226,13 @@ def test_folders_merge_by_method_and_pool_their_seeds(study, tmp_path):
     ("change", "complaint"),
     [
         ({"train.lr": 0.1}, "different settings"),
+        ({"precision": "bf16"}, "different precisions"),
         ({"test.query": 2}, "different tests"),
         ({"datasets.photos.image_size": 17}, "different images"),
     ],
 )
 def test_unlike_rows_under_one_label_do_not_merge(change, complaint, study, tmp_path):
+    study["precision"] = "float32"
     run(study, tmp_path / "a")
     run(study | {"seeds": [5, 6]}, tmp_path / "b", set=change)
     with pytest.raises(kshot.InputError, match=complaint):
@@ -260,3 +262,71 @@ def test_an_interruption_leaves_a_status_and_a_report_that_say_so(study, tmp_pat
     assert status.work[["done", "running", "failed", "missing"]].to_numpy().tolist() == [[3, 0, 1, 0], [1, 0, 0, 2]]
     assert (status.complete, status.active, len(status.best)) == (False, False, 1)
     assert "no result yet for seed 1, 2" in (tmp_path / "report/tables.md").read_text()
+
+
+def test_sweeps_over_unknown_classes_and_noise_train_and_search_nothing_more(study, tmp_path, steps_trained):
+    study |= {"search": SEARCH, "methods": {"ProtoNet": {"rejector": "threshold"}}}
+    study["test"] |= {"tasks": ["open_set"], "shot": 1}
+    plain = run(study, tmp_path)
+    steps_trained.clear()
+    swept = run(study | {"grid": {"test.unknown": [1, 3], "test.noise.sigma": [0, 0.5]}}, tmp_path)
+    assert not steps_trained
+    assert swept.trials.query("winner")["train.lr"].nunique() == 1
+    values = swept.seeds.groupby(["test.unknown", "test.noise.sigma"]).value.agg(tuple)
+    assert values.nunique() == 4
+    assert values[3, 0] == tuple(plain.seeds.value)
+
+
+def test_a_shot_matched_method_takes_each_column_from_the_model_trained_for_it(study, tmp_path):
+    study["methods"] = {
+        name: {"train": {"shot": shot}} for name, shot in [("One", 1), ("Two", 2), ("Matched", "matched")]
+    }
+    values = run(study, tmp_path).seeds.groupby(["method", "shot"]).value.agg(tuple)
+    assert (values["Matched", 1], values["Matched", 2]) == (values["One", 1], values["Two", 2])
+    [line] = [line for line in (tmp_path / "report/tables.md").read_text().splitlines() if "Matched" in line]
+    assert line.count("±") == 2
+
+
+def test_each_episode_and_class_is_kept_and_adds_up_to_the_means(study, tmp_path):
+    study["methods"]["ProtoNet"]["rejector"] = "threshold"
+    study["test"]["tasks"] = ["closed_set", "one_class"]
+    run(study, tmp_path)
+    shutil.rmtree(tmp_path / "stages")
+    results, keys = kshot.report(tmp_path), ["task", "shot", "metric", "seed"]
+    means = results.seeds.set_index(keys).value.sort_index()
+    assert set(results.episodes.episode) == set(range(20))
+    pd.testing.assert_series_equal(results.episodes.groupby(keys).value.mean(), means)
+    classes = results.classes.query("task == 'closed_set'")
+    assert set(classes["class"]) == {f"test{label}" for label in range(6)}
+    assert set(classes.groupby(keys).queries.sum()) == {20 * 3 * 3}
+    weighted = (classes.value * classes.queries).groupby([classes[key] for key in keys]).sum() / (20 * 3 * 3)
+    assert weighted.tolist() == pytest.approx(means["closed_set"].tolist())
+
+
+def test_a_method_is_a_dash_only_at_the_shots_that_it_cannot_do(study, tmp_path):
+    study["methods"] = {
+        "CLEAR": {"rejector": {"type": "clear", "frozen": {"episodes": 2}}},
+        "OpenMax": {"rejector": "openmax"},
+    }
+    study["test"]["tasks"] = ["open_set"]
+    summary = run(study, tmp_path).summary
+    assert set(zip(summary.method, summary.shot, strict=True)) == {("CLEAR", 1), ("OpenMax", 2)}
+
+
+def test_a_seed_that_one_folder_lacks_may_come_from_another(study, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        fail_on_seed(patch, 0, MemoryError())
+        incomplete(study, tmp_path / "a")
+    run(study | {"seeds": [0]}, tmp_path / "b")
+    for order in ("ab", "ba"):
+        merged = kshot.report(*(tmp_path / name for name in order), out=tmp_path / "merged")
+        assert (merged.complete, set(merged.summary.seeds), set(merged.episodes.seed)) == (True, {2}, {0, 1})
+
+
+def test_provenance_names_the_versions_that_made_cached_stages(study, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            hardware, "environment", lambda device, real=hardware.environment: real(device) | {"torch": "1.0"}
+        )
+        run(study, tmp_path / "a", cache=tmp_path / "cache")
+    assert "1.0" in run(study, tmp_path / "b", cache=tmp_path / "cache").findings.provenance["torch"].split("; ")

@@ -9,7 +9,8 @@ from kshot.study import prepare
 from kshot_spaces import builtin
 from kshot_trainables import catalogue
 from kshot_trainables.augmentation import Augmentation
-from kshot_trainables.method import Method, Train, Validation
+from kshot_trainables.method import Method
+from kshot_trainables.training_settings import Pretraining, Train, Validation
 from tests import helpers
 
 ROOT = Path(__file__).parents[2]
@@ -85,12 +86,7 @@ def test_data_that_holds_a_class_named_like_the_path_is_not_entered(clean, tmp_p
 
 
 def test_set_reaches_through_labels_and_keys_with_dots(clean):
-    changes = dict(
-        map(
-            document.parse_change,
-            ["grid.train.way=[2, 3]", "backbone=conv64", "train.lr=1e-2"],
-        )
-    )
+    changes = dict(map(document.parse_change, ["grid.train.way=[2, 3]", "backbone=conv64", "train.lr=1e-2"]))
     changes["methods.α = 0.5.head.temperature"] = 4
     methods = [arm.method({}) for arm in prepare(clean, None, changes).arms]
     assert [(m.train.way, m.head.temperature, m.train.lr) for m in methods] == [(2, 4, 0.01), (3, 4, 0.01)]
@@ -143,7 +139,36 @@ def test_the_studies_in_the_docs_are_sound(tmp_path):
 def test_the_reference_names_every_key_and_part():
     reference = (ROOT / "docs/study-file.md").read_text()
     entries = [(kind, name) for kind, names in catalogue.CATALOGUE.items() for name in names]
-    models = [StudyFile, schema.TestSection, SearchSection, Method, Train, Validation, Augmentation]
+    models = [StudyFile, schema.TestSection, SearchSection, Method, Train, Pretraining, Validation, Augmentation]
     models += [catalogue.settings_of(*entry) for entry in entries]
     words = {name for _, name in entries} | {key for model in models for key in model.model_fields}
     assert sorted(word for word in words if not re.search(rf"[`.]{word}[`.]", reference)) == []
+
+
+def test_a_mapping_or_a_name_in_a_grid_keeps_the_other_settings(clean):
+    grid = {"train": [{"way": 2, "shot": 1}], "prototypes": ["mean", "cph"]}
+    changes = {"grid": grid, "train": {"lr": 0.5}, "methods.α = 0.5.prototypes.alpha": 0.9}
+    mean, cph = (arm.method({}) for arm in prepare(clean, None, changes).arms)
+    assert (cph.train.way, cph.train.query, cph.train.lr, cph.prototypes.alpha, mean.prototypes.type) == (
+        2,
+        2,
+        0.5,
+        0.9,
+        "mean",
+    )
+
+
+def test_null_removes_a_method_a_dimension_or_the_search():
+    assert len(on_glyphs("quickstart", **{"methods.ProtoNet": None}).arms) == 2
+    arms = on_glyphs("quickstart", **{"search.space.train.lr": None, "train.lr": 0.5}).arms
+    assert [(bool(arm.search), arm.method({}).train.lr) for arm in arms] == [(False, 0.5), (True, 0.5), (False, 0.5)]
+    assert not any(arm.search for arm in on_glyphs(ROOT / "examples/mini-imagenet-search.yaml", search=None).arms)
+
+
+def test_set_reaches_into_a_built_in_space():
+    [arm, *_] = on_glyphs("quickstart", **{"search.space": "optimizer", "search.space.train.lr.high": 0.01}).arms
+    assert (arm.recipe.dimensions["train.lr"].low, arm.recipe.dimensions["train.lr"].high) == (1e-4, 0.01)
+
+
+def test_a_quoted_number_of_layers_is_that_number():
+    assert Method(prototypes={"type": "cph", "layers": "1"}) == Method(prototypes="cph")

@@ -2,10 +2,10 @@
 
 import torch
 
-from kshot_trainables.catalogue import CATALOGUE
+from kshot_trainables.catalogue import CATALOGUE, settings_of
 from kshot_trainables.data import cache
 from kshot_trainables.data.glyphs import Glyphs
-from kshot_trainables.evaluation import Rows
+from kshot_trainables.episodes import Rows
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Job
 from kshot_trainables.method import Method
@@ -19,22 +19,25 @@ GLYPHS = Glyphs(type="glyphs", image_size=16, per_class=6, distortion=0.3)
 
 
 def method_with(kind, name, **settings):
-    part = {"type": name, **settings}
+    """Small enough to be quick."""
+    fields = settings_of(kind, name).model_fields
+    quick = {"frozen": {"episodes": 100, "lr": 0.01}} if "svm_images" in fields else {}
+    part = {"type": name, **quick, **settings}
     return {"losses": [part]} if kind == "loss" else {kind: part}
 
 
 def glyph_data(stages):
     contents = GLYPHS.scan()
-    for split in contents.splits.values():
+    for split in contents.with_union().values():
         if not cache.holds(stages, split.fingerprint):
             cache.store(stages, GLYPHS, split)
     return cache.Data.of(GLYPHS, contents)
 
 
-def job(data, method=None, train=None, **changes):
+def job(data, method=None, train=None, shot=1, **changes):
     method = Method.model_validate((method or {}) | {"train": TRAIN | (train or {})}).on(24, 6)
-    tasks = [task for task in ("closed_set", "one_class", "open_set") if not method.cannot(task)]
-    tests = tuple(Test.of(task, 3, 1, 3, 2, 30) for task in tasks)
+    tasks = [task for task in ("closed_set", "one_class", "open_set") if not method.cannot(task, shot)]
+    tests = tuple(Test.of(task, 3, shot, 3, 2, 30) for task in tasks)
     machine = Machine(device="cpu", precision="float32")
     return Job(
         **{"method": method, "data": data, "machine": machine, "seed": 0, "split": "test", "tests": tests} | changes

@@ -13,12 +13,23 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kshot_trainables import augmentation, catalogue, episodes, evaluation, fitting, metrics, optimisation, training
+from kshot_trainables import (
+    augmentation,
+    catalogue,
+    episodes,
+    evaluation,
+    fitting,
+    metrics,
+    optimisation,
+    randomness,
+    training,
+)
 from kshot_trainables.data import images
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
+from kshot_trainables.noise import corrupt
 from kshot_trainables.parts import Dimensions
-from kshot_trainables.tasks import Shape, Test
+from kshot_trainables.tasks import Noise, Shape, Test
 from tests import helpers
 from tests.trainables import cases
 
@@ -34,22 +45,29 @@ def _model(settings):
     return Model(Method.model_validate(settings), Dimensions(3, 16, 6), 0, cases.CPU)
 
 
-def _features():
-    return evaluation.Rows(_noise(48, 64), torch.full((6,), 8))
+def _features(width=64):
+    return episodes.Rows(_noise(48, width), torch.full((6,), 8))
 
 
 def _part(kind, name):
-    model = _model(cases.method_with(kind, name))
+    frozen = {"frozen": {"episodes": 3, "optimizer": "sgd"}} if name in ("clear", "model_regression") else {}
+    model = _model(cases.method_with(kind, name, **frozen))
     if kind == "backbone":
-        backbone = model.parts[kind]
-        return [backbone.train()(_noise(6, 3, 16, 16)), backbone.eval()(_noise(6, 3, 16, 16))]
-    fitting.fit(model, _features(), SHAPE, 0)
-    labels = torch.tensor([[0, 1, 2, 0]])
-    truth = episodes.Episodes(None, None, None, labels, torch.tensor([[4, 0, 2]]))
-    support, query = _noise(1, 10, 64).split([6, 4], 1)
-    inputs = episodes.Inputs(support.view(1, 3, 2, 64), torch.ones(1, 3, 2, dtype=torch.bool), query)
-    outputs = model(inputs)
-    return [outputs.logits, model.loss(inputs, truth), *(outputs.verdict if kind == "rejector" else ())]
+        with randomness.seeded(0, cases.CPU):
+            return [model.backbone.train()(_noise(6, 3, 16, 16)), model.backbone.eval()(_noise(6, 3, 16, 16))]
+    width = sum(model.widths.values())
+    fitting.fit(model, _features(width), _features(width), SHAPE, 0)
+    labels = torch.tensor([[0, 1, 2, -1 if name == "open_set_entropy" else 0]])
+    truth = episodes.Episodes(None, None, None, labels, torch.tensor([[4, 0, 2]]), torch.tensor([[4, 0, 2, 4]]))
+    support, query = _noise(1, 10, width).split([6, 4], 1)
+    inputs = episodes.Inputs(support.view(1, 3, 2, width), torch.ones(1, 3, 2, dtype=torch.bool), query)
+    if name == "openmax":  # two shots are equally far from their mean
+        inputs = episodes.Inputs(
+            _noise(1, 3, 4, width), torch.ones(1, 3, 4, dtype=torch.bool), _noise(1, 16, width)[:, 12:]
+        )
+    outputs, part = model(inputs), model.slots()[f"loss_{name}" if kind == "loss" else kind]
+    loss = part.loss(outputs, truth) if part.settings.fitted else model.loss(inputs, truth)
+    return [outputs.logits, torch.zeros(1) if loss is None else loss, *(outputs.verdict if kind == "rejector" else ())]
 
 
 def _episodes():
@@ -69,7 +87,7 @@ def _optimisation():
         weight = torch.nn.Parameter(_noise(3))
         settings = optimisation.Optimisation(episodes=5, lr=0.1, weight_decay=0.1, **settings)
         sampler = episodes.Sampler(torch.full((6,), 8), SHAPE, 0)
-        optimisation.Loop([weight], settings, sampler, lambda _, seed, w=weight: (w - seed % 7).square().sum()).run(
+        optimisation.Loop([weight], settings, 5, sampler, lambda _, seed, w=weight: (w - seed % 7).square().sum()).run(
             0, 5
         )
         outputs.append(weight)
@@ -78,16 +96,17 @@ def _optimisation():
 
 def _fitting():
     model = _model({"prototypes": {"type": "cph", "frozen": {"episodes": 3, "optimizer": "sgd", "lr": 1}}})
-    fitting.fit(model, _features(), SHAPE, 0)
+    fitting.fit(model, _features(), _features(), SHAPE, 0)
     return list(model.weights("fitted").values())
 
 
 def _evaluation():
     model, test = _model({"rejector": "threshold"}), Test.of("open_set", 3, 2, 2, 2, 4)
-    pixels = evaluation.Rows((255 * _noise(4, 16, 16, 3)).byte(), None)
+    pixels = episodes.Rows((255 * _noise(4, 16, 16, 3)).byte(), None)
     scores = evaluation.predict(model, _features(), test, 7)
     embedded = evaluation.embed(model, pixels, cases.Machine(device="cpu", precision="float32")).values
-    return [embedded, *scores, torch.tensor(evaluation.best_threshold(scores))]
+    noisy = [corrupt(_noise(2, 3, 8, 8), Noise(sigma=1, patch=patch), torch.arange(2)) for patch in (None, 3)]
+    return [embedded, *scores, torch.tensor(evaluation.best_threshold(scores)), *noisy]
 
 
 def _metrics():
@@ -105,6 +124,10 @@ def _training():
             job = cases.job(cases.glyph_data(Path(folder)), method, {"episodes": 4, "optimizer": "sgd", "lr": 1e-4})
             result = cases.result_of(job, Path(folder))
             outputs += [torch.tensor(list(result.metrics.values())), *map(torch.tensor, result.curves.values())]
+        pretrained = {"episodes": 2, "optimizer": "sgd", "lr": 1e-4, "classes": "train+val"}
+        pretrained["pretrain"] = {"epochs": 0.1, "batch": 16, "optimizer": "sgd", "lr": 0.01}
+        result = cases.result_of(cases.job(cases.glyph_data(Path(folder)), None, pretrained), Path(folder))
+        outputs.append(torch.tensor(result.curves["loss"]))
     return outputs
 
 
@@ -116,6 +139,7 @@ def _data_set(name):
             (root / "splits/vinyals").mkdir(exist_ok=True, parents=True)
             (root / "images_background" / split).symlink_to(root / split)
             (root / f"splits/vinyals/{split}.txt").write_text(f"{split}/{split}0/rot090")
+        helpers.write_photos(root, seed=1, splits=["images"], classes=4, images=2)
         settings = {"per_class": 2} if name == "glyphs" else {"path": root}
         dataset = catalogue.lookup("data set", name)(type=name, image_size=12, **settings)
         split = dataset.scan().splits["val"]

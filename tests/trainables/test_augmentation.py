@@ -1,9 +1,12 @@
 import pytest
 import torch
+from scipy import stats
 from torchvision.transforms.v2 import functional as vision
 
 from kshot_trainables import augmentation
 from kshot_trainables.augmentation import Augmentation, augment, to_unit
+from kshot_trainables.noise import corrupt
+from kshot_trainables.tasks import Noise
 
 
 @pytest.fixture
@@ -39,3 +42,19 @@ def test_a_crop_lies_inside_the_image_and_keeps_the_stated_area():
     assert 0.9 < (width * height).max() < 1.001
     assert 0.749 < (width / height).min() < (width / height).max() < 1.334
     assert (cropped[:, 0, 0].diff() > 0).all()  # outside the image, the border would repeat
+
+
+def test_support_noise_is_gaussian_and_follows_its_image():
+    blank, bits = torch.zeros(40, 3, 20, 20), torch.arange(40)
+    noisy = corrupt(blank, Noise(sigma=0.1), bits)
+    assert stats.kstest(noisy.flatten(), "norm", (0, 0.1)).pvalue > 0.001
+    assert torch.equal(corrupt(blank[:3], Noise(sigma=0.1), bits[[7, 0, 7]]), noisy[[7, 0, 7]])
+
+
+def test_a_noisy_patch_is_one_square_anywhere_in_the_image():
+    touched = corrupt(torch.zeros(2000, 3, 14, 14), Noise(sigma=1, patch=10), torch.arange(2000)) != 0
+    assert (touched.sum((1, 2, 3)) == 300).all()
+    rows, columns = touched[:, 0].any(2), touched[:, 0].any(1)
+    assert (rows.sum(1) == 10).all()
+    corners = zip(rows.byte().argmax(1).tolist(), columns.byte().argmax(1).tolist(), strict=True)
+    assert set(corners) == {(row, column) for row in range(5) for column in range(5)}

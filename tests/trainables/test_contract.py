@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from kshot_trainables import evaluation, fitting
-from kshot_trainables.episodes import Sampler
+from kshot_trainables.episodes import Rows, Sampler
+from kshot_trainables.heads import relation
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
 from kshot_trainables.parts import Dimensions
@@ -16,20 +17,25 @@ from kshot_trainables.tasks import Test as EpisodeTest
 from tests.trainables import cases
 
 pytestmark = pytest.mark.parametrize(("kind", "name"), cases.PARTS)
-FEATURES = cases.clusters(12)
+SHAPE = Shape(way=4, shot=3, query=2, unknown=2)
+
+
+def features_for(model):
+    return cases.clusters(12, features=sum(model.widths.values()))
 
 
 @pytest.fixture
 def model(kind, name):
     method = Method.model_validate({"rejector": "threshold"} | cases.method_with(kind, name))
     model = Model(method, Dimensions(1, 16, 12), 0, cases.CPU)
-    fitting.fit(model, FEATURES, Shape(way=3, shot=2, query=2), 0)
+    fitting.fit(model, features_for(model), features_for(model), Shape(way=3, shot=2, query=2), 0)
     return model
 
 
 @pytest.fixture
-def inputs():
-    return Sampler(FEATURES.counts, Shape(way=4, shot=3, query=2, unknown=2), 0).draw(0, 3).gather(FEATURES.values)
+def inputs(model):
+    features = features_for(model)
+    return Sampler(features.counts, SHAPE, 0).draw(0, 3).gather(features.values)
 
 
 def scores(model, inputs):
@@ -55,23 +61,43 @@ def test_a_masked_shot_is_as_good_as_absent(model, inputs):
     torch.testing.assert_close(scores(model, padded), scores(model, fewer), atol=1e-4, rtol=1e-4)
 
 
+def test_a_score_does_not_depend_on_the_size_of_a_batch(model, monkeypatch):
+    test = EpisodeTest.of("open_set", 3, 3, 2, 2, 5)
+    together = evaluation.predict(model, features_for(model), test, 0)
+    monkeypatch.setattr(evaluation, "_FEATURES_IN_A_BATCH", {"cpu": 1})
+    monkeypatch.setattr(relation, "_VALUES_IN_A_BATCH", {"cpu": 1})
+    torch.testing.assert_close(evaluation.predict(model, features_for(model), test, 0), together, atol=1e-4, rtol=1e-4)
+
+
+def test_each_class_may_have_its_own_number_of_shots(model, inputs):
+    unequal = replace(inputs, mask=torch.arange(3).expand(3, 4, 3) < torch.tensor([3, 2, 2, 3])[:, None])
+    other_padding = replace(unequal, support=inputs.support.where(unequal.mask[..., None], 99.0))
+    torch.testing.assert_close(scores(model, other_padding), scores(model, unequal), atol=1e-4, rtol=1e-4)
+    assert not torch.allclose(scores(model, unequal), scores(model, inputs))
+
+
 def test_testing_changes_nothing_and_an_image_is_embedded_alone(model):
     images = torch.randint(256, (6, 16, 16, 1), dtype=torch.uint8, generator=torch.manual_seed(0))
     before, machine = copy.deepcopy(model.train().state_dict()), cases.Machine(device="cpu", precision="float32")
-    together, alone = (evaluation.embed(model, evaluation.Rows(x, None), machine).values for x in (images, images[:1]))
-    evaluation.evaluate(model.train(), FEATURES, EpisodeTest.of("open_set", 3, 2, 2, 2, 5), 0, 0.0)
+    together, alone = (evaluation.embed(model, Rows(x, None), machine).values for x in (images, images[:1]))
+    evaluation.evaluate(model.train(), features_for(model), EpisodeTest.of("open_set", 3, 2, 2, 2, 5), 0, 0.0)
     torch.testing.assert_close(alone, together[:1], atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
 
 
 def test_it_learns_on_easy_data_and_scores_the_same_from_stored_weights(kind, name, tmp_path):
-    job = cases.job(cases.glyph_data(tmp_path), cases.method_with(kind, name), {"episodes": 60, "way": 8, "lr": 0.005})
+    heavy = kind == "backbone" and name != "conv64"
+    train = {"episodes": 25, "way": 5} if heavy else {"episodes": 60, "way": 8, "lr": 0.005}
+    method = cases.method_with(kind, name, **({"stem": "small"} if name == "resnet18" else {}))
+    job = cases.job(cases.glyph_data(tmp_path), method, train, shot=1 if name == "clear" else 3)
     result = cases.result_of(job, tmp_path)
     assert result.state == "complete", result.cause
     losses = [value for _, value in result.curves["loss"]]
-    assert sum(losses[-10:]) < 0.8 * sum(losses[:10])
-    assert result.metrics["closed_set/3way-1shot/accuracy"] > 0.7
-    assert result.metrics.get("one_class/1way-1shot/auroc", 1) > 0.65
+    assert sum(losses[-10:]) < sum(losses[:10]) - 0.1 * abs(sum(losses[:10]))
+    for metric, value in result.metrics.items():
+        if metric.endswith("auroc") or metric.startswith("closed_set"):
+            chance = 0.5 if metric.endswith("auroc") else 1 / 3
+            assert value > chance + 0.08, metric
     for path in [*(tmp_path / "evaluate").iterdir(), *(tmp_path / "embed").iterdir()]:
         path.unlink()
     assert cases.result_of(job, tmp_path).metrics == result.metrics

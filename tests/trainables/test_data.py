@@ -7,6 +7,7 @@ from matplotlib.ft2font import FT2Font
 from PIL import Image
 
 from kshot_trainables.data import cache, glyphs, images
+from kshot_trainables.data.cub import Cub
 from kshot_trainables.data.folder import Folder
 from kshot_trainables.data.omniglot import Omniglot
 from kshot_trainables.settings import Refusal
@@ -153,3 +154,65 @@ def test_every_font_draws_every_glyph_and_no_two_alike():
     for path, font in zip(glyphs.font_paths(), glyphs._fonts(48), strict=True):
         assert {ord(character) for character in glyphs.CHARACTERS} <= set(FT2Font(path).get_charmap())
         assert len({glyphs._render(c, font, 48).tobytes() for c in glyphs.CHARACTERS}) == len(glyphs.CHARACTERS)
+
+
+@pytest.fixture
+def birds(tmp_path):
+    """The official layout: each bird is the right half of its picture."""
+    root, names = (
+        tmp_path / "CUB_200_2011",
+        [f"{label:03}.Bird/{image}.png" for label in range(8) for image in range(2)],
+    )
+    for number, name in enumerate(names):
+        (root / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.hstack([255 - GREY, GREY ^ number])).save(root / "images" / name)
+    (root / "images.txt").write_text("".join(f"{number} {name}\n" for number, name in enumerate(names, 1)))
+    (root / "bounding_boxes.txt").write_text("".join(f"{number} 16.0 0.0 16.0 16.0\n" for number in range(1, 17)))
+    return root
+
+
+def cub(path, **settings):
+    return Cub(type="cub", path=path, image_size=16, **settings)
+
+
+def test_cubs_split_is_even_then_one_and_three_modulo_four(birds):
+    for path in (birds, birds.parent):
+        assert [[int(name[:3]) for name in split.names] for split in cub(path).scan().splits.values()] == [
+            [0, 2, 4, 6],
+            [1, 5],
+            [3, 7],
+        ]
+
+
+def test_cub_is_cropped_by_its_boxes_when_asked(birds, tmp_path):
+    np.testing.assert_array_equal(pixels(cub(birds, crop="boxes"), "val", tmp_path)[0, ..., 0], GREY ^ 2)
+    assert fingerprints(cub(birds, crop="boxes")) != fingerprints(cub(birds)) == fingerprints(cub(birds, crop="none"))
+
+
+def test_cub_says_whether_it_is_cropped_or_that_it_cannot_tell(birds, tmp_path):
+    assert "whole." in cub(birds).scan().note
+    assert "are cropped" in cub(birds, crop="boxes").scan().note
+    for path in birds.glob("images/*/*.png"):
+        Image.open(path).crop((16, 0, 32, 16)).save(path)
+    assert "not known" in cub(birds).scan().note
+    with pytest.raises(Refusal, match="cropped already"):
+        pixels(cub(birds, crop="boxes"), "val", tmp_path)
+    assert (
+        "supplied cropped"
+        in cub(birds, crop="already").scan().note
+        == cub(birds.rename(tmp_path / "cub-cropped")).scan().note
+    )
+
+
+def test_a_class_that_contains_one_of_another_split_is_refused(photos):
+    for path in (photos / "train/train0").iterdir():
+        shutil.copy(path, photos / "test/test0" / f"copy of {path.name}")
+    with pytest.raises(Refusal, match="8 images of class 'test0' in test are also those of 'train0'"):
+        folder(photos).scan()
+
+
+def test_repeated_files_and_stray_folders_are_counted(photos):
+    shutil.copy(photos / "val/val0/0.png", photos / "val/val0/0 (1).png")
+    (photos / "test_novel").mkdir()
+    contents = folder(photos).scan()
+    assert (contents.duplicates, contents.ignored) == (1, [photos / "test_novel"])

@@ -63,6 +63,9 @@ def test_every_number_of_a_joint_method_is_in_every_key():
         ("tests.0.shot", 2, ["evaluate", "result"]),
         ("tests.0.episodes", 2, ["evaluate", "result"]),
         ("tests.1.query", 2, ["result"]),
+        ("tests.0.noise", {"sigma": 0.1}, ["evaluate", "result"]),
+        ("method.train.classes", "train+val", STAGES),
+        ("method.train.pretrain", True, STAGES),
         ("split", "val", ["evaluate", "result"]),
     ],
 )
@@ -91,3 +94,23 @@ def test_a_new_version_of_a_part_changes_the_keys(kind, name, monkeypatch):
 def test_a_job_keeps_its_key_on_the_way_to_a_worker():
     job = cases.job(DATA, JOINT | FROZEN, {"lr": 0.1 + 0.2})
     assert Job.model_validate_json(job.model_dump_json()).key == job.key
+
+
+def test_pretraining_is_shared_by_all_that_follows_it_and_by_nothing_else():
+    job = cases.job(DATA, JOINT, {"pretrain": True})
+
+    def shared(path, value):
+        return Job.model_validate(paths.put_all(job.document(), {path: value})).pretraining_key == job.pretraining_key
+
+    assert all(
+        shared(*change) for change in [("method.train.lr", 1), ("method.head", "gaussian"), ("method.rejector", None)]
+    )
+    different = {
+        "seed": 1,
+        "method.backbone": "resnet12",
+        "method.head": "relation",
+        "method.train.classes": "train+val",
+    }
+    different |= {f"method.train.pretrain.{key}": 2 for key in ("epochs", "batch", "lr", "weight_decay")}
+    different |= {"method.train.pretrain.augment.flip": True, "data.splits.train.fingerprint": "other"}
+    assert not any(shared(*change) for change in different.items())

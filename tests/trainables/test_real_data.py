@@ -1,4 +1,5 @@
-"""Against real data and outside figures. KSHOT_DATA names a folder with `omniglot/`, `mini-imagenet/` and
+"""Against real data and outside figures. KSHOT_DATA names a folder with `omniglot/`, `mini-imagenet/`,
+`cub-cropped/` and
 `conv64-mini-imagenet.safetensors`, the backbone on which an independent prototype measured the figures below."""
 
 import pytest
@@ -6,12 +7,13 @@ from safetensors.torch import load_file
 
 from kshot_trainables import evaluation, fitting, hardware
 from kshot_trainables.data import cache
+from kshot_trainables.data.cub import Cub
 from kshot_trainables.data.mini_imagenet import MiniImageNet
 from kshot_trainables.data.omniglot import Omniglot
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
 from kshot_trainables.parts import Dimensions
-from kshot_trainables.tasks import Metric, Shape
+from kshot_trainables.tasks import Shape
 from kshot_trainables.tasks import Test as EpisodeTest
 from tests.trainables.cases import CPU
 
@@ -32,7 +34,11 @@ def features(real_data, tmp_path_factory):
     dataset = MiniImageNet(type="mini_imagenet", path=real_data / "mini-imagenet")
     splits = dataset.scan().splits
     assert [split.counts for split in splits.values()] == [[600] * 64, [600] * 16, [600] * 20]
-    model.parts["backbone"].load_state_dict(load_file(real_data / "conv64-mini-imagenet.safetensors"))
+    weights = {}
+    for name, value in load_file(real_data / "conv64-mini-imagenet.safetensors").items():
+        layer, block, kind = name.split(".")
+        weights[f"blocks.{block}.{['conv', 'bn'].index(layer)}.{kind}"] = value
+    model.backbone.load_state_dict(weights)
     embedded = {}
     with hardware.repeatable("cpu"):
         for name, split in splits.items():
@@ -42,43 +48,43 @@ def features(real_data, tmp_path_factory):
     return embedded
 
 
-# 1-shot and 5-shot, in percent.
-PROBE = [
-    (
-        {"rejector": "threshold"},
-        {
-            "closed_set/accuracy": (43.9, 65.0),
-            "one_class/accuracy": (64.2, 70.4),
-            "one_class/auroc": (72.0, 76.7),
-            "open_set/auroc": (58.2, 62.1),
-        },
+# 1-shot and 5-shot, in percent: 5-way accuracy, one-class accuracy and AUROC, and open-set AUROC.
+METRICS = [("closed_set", "accuracy"), ("one_class", "accuracy"), ("one_class", "auroc"), ("open_set", "auroc")]
+PROBE = {
+    "distance": ({"rejector": "threshold"}, [(43.9, 65.0), (64.2, 70.4), (72.0, 76.7), (58.2, 62.1)]),
+    "cph": ({"prototypes": {"type": "cph", "alpha": 0.75, "frozen": True}}, [(49.6, 65.5)]),
+    "ocml": ({"rejector": {"type": "ocml", "frozen": True}}, [(), (67.7, 74.2), (75.4, 83.2), (60.9, 66.4)]),
+    "meta_bce_c": (
+        {"rejector": {"type": "meta_bce_c", "frozen": True}},
+        [(), (62.0, 73.4), (73.9, 80.3), (60.0, 64.7)],
     ),
-    (
-        {"prototypes": {"type": "cph", "alpha": 0.75, "frozen": True}},
-        {"closed_set/accuracy": (49.6, 65.5)},
+    "cosine": ({"head": "cosine", "rejector": "threshold"}, [(48.6, 64.3), (68.7, 76.6), (75.4, 84.7), (62.3, 68.4)]),
+    "posterior": (
+        {"head": "posterior", "rejector": "posterior"},
+        [(50.3, 66.2), (69.7, 77.8), (76.9, 85.6), (63.2, 71.6)],
     ),
-    (
-        {"rejector": {"type": "ocml", "frozen": True}},
-        {"one_class/accuracy": (67.7, 74.2), "one_class/auroc": (75.4, 83.2), "open_set/auroc": (60.9, 66.4)},
-    ),
-]
+}
 
 
-def test_parts_land_within_two_points_of_the_prototype(features):
-    measured, expected = {}, {}
-    for number, (settings, figures) in enumerate(PROBE):
-        model, rejector = build(settings), Method.model_validate(settings).rejector
-        fitting.fit(model, features["train"], Shape(way=20, shot=5, query=15), 0)
-        for name, pair in figures.items():
-            task, metric = name.split("/")
-            for shot, figure in zip((1, 5), pair, strict=True):
+@pytest.mark.parametrize("name", PROBE)
+def test_a_part_lands_near_the_prototype(name, features):
+    settings, figures = PROBE[name]
+    model, rejector, measured, expected = build(settings), Method.model_validate(settings).rejector, {}, {}
+    with hardware.repeatable("cpu"):
+        fitting.fit(model, features["train"], features["val"], Shape(way=20, shot=5, query=15), 0)
+        for (task, metric), pair in zip(METRICS, figures, strict=False):
+            for shot, figure in zip((1, 5), pair, strict=False):
                 test, threshold = EpisodeTest.of(task, 5, shot, 15, 5, 1000), 0.0
-                if test.unknown and rejector.calibration == "validation":
+                if metric == "accuracy" and test.unknown and rejector.calibration == "validation":
                     threshold = evaluation.best_threshold(evaluation.predict(model, features["val"], test, 1))
-                cell = number, str(Metric(task, test.way, shot, metric))
-                measured[cell] = (
-                    100 * evaluation.evaluate(model, features["test"], test, 0, threshold)[metric].mean().item()
-                )
-                expected[cell] = figure
-    print({cell: (round(value, 1), expected[cell]) for cell, value in measured.items()})
+                values = evaluation.evaluate(model, features["test"], test, 0, threshold)[metric]
+                measured[task, metric, shot], expected[task, metric, shot] = 100 * values.mean().item(), figure
+    print(name, {cell: (round(value, 1), expected[cell]) for cell, value in measured.items()})
     assert measured == pytest.approx(expected, abs=2)
+
+
+def test_cub_has_its_usual_split_and_is_known_to_be_cropped(real_data):
+    contents = Cub(type="cub", path=real_data / "cub-cropped").scan()
+    assert [len(split.names) for split in contents.splits.values()] == [100, 50, 50]
+    assert sum(sum(split.counts) for split in contents.splits.values()) == 11_788
+    assert "cropped to the bird" in contents.note

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import math
 import shutil
@@ -9,6 +10,7 @@ from kshot_trainables import evaluation, optimisation, stages, training
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Rung
 from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.tasks import Noise
 from kshot_trainables.trial import run_trial
 from tests.trainables import cases
 
@@ -29,7 +31,7 @@ def numbers(result):
 
 
 def forget(root):
-    for stage in ("train", "embed", "fit", "evaluate"):
+    for stage in ("pretrain", "train", "embed", "fit", "evaluate"):
         shutil.rmtree(root / stage, ignore_errors=True)
 
 
@@ -145,3 +147,81 @@ def test_schedules_follow_torchs():
             assert math.isclose(optimisation.Schedule(**settings).scale(step, 10), scheduler.get_last_lr()[0])
             optimizer.step()
             scheduler.step()
+
+
+PRETRAIN = {"pretrain": {"epochs": 0.5, "batch": 36, "augment": {"flip": True}}}  # six steps
+
+
+@pytest.mark.parametrize(
+    ("method", "train", "steps"),
+    [
+        ({"head": "gaussian", "rejector": "meta_bce"}, PRETRAIN, 6 + 8),
+        (
+            {"backbone": {"type": "resnet12", "drop_ramp": 2}},
+            {"episodes": 3, "validation": {"count": 1, "episodes": 2}},
+            3,
+        ),
+        ({}, {"classes": "train+val", "validation": {"count": 1}}, 8 + 8),
+    ],
+)
+def test_every_kind_of_training_resumes_exactly(method, train, steps, data, tmp_path, monkeypatch, steps_trained):
+    job = cases.job(data, method, train)
+    undisturbed = numbers(cases.result_of(job, tmp_path))
+    monkeypatch.setattr(training, "_PIXELS_IN_A_BLOCK", {"cpu": 1})
+    monkeypatch.setattr(stages, "SECONDS_BETWEEN_CHECKPOINTS", -1)
+    forget(tmp_path)
+    steps_trained.clear()
+    for events in (2, steps - 4)[: steps // 3]:
+        with contextlib.closing(run_trial(job, tmp_path)) as trial:
+            list(itertools.islice(trial, events))
+    assert numbers(cases.result_of(job, tmp_path)) == undisturbed
+    assert len(steps_trained) == steps
+
+
+def test_pretraining_alone_learns_and_is_done_once_for_several_methods(data, tmp_path, steps_trained):
+    pretrain = {"pretrain": {"epochs": 8, "batch": 48, "lr": 0.01}}
+    untrained, pretrained = (
+        cases.result_of(cases.job(data, None, {"episodes": 0} | t), tmp_path) for t in ({}, pretrain)
+    )
+    assert pretrained.metrics[OBJECTIVE] > untrained.metrics[OBJECTIVE] + 0.05
+    assert len(steps_trained) == 8 * 72 * 6 / 48
+    steps_trained.clear()
+    result = cases.result_of(cases.job(data, {"rejector": "meta_bce"}, pretrain | {"lr": 1e-12}), tmp_path)
+    assert len(steps_trained) == 8
+    weights = StageCache(tmp_path).read("train", result.stages["train"]).tensors
+    start = StageCache(tmp_path).read("train", pretrained.stages["train"]).tensors["backbone.blocks.3.0.weight"]
+    torch.testing.assert_close(weights["backbone.blocks.3.0.weight"], start)
+    torch.testing.assert_close(weights["branches.rejector.0.0.weight"], start)
+
+
+def test_train_plus_validation_stops_where_the_train_only_run_was_best(data, tmp_path, monkeypatch):
+    scores, classes, loss = iter([0.5, 0.9, 0.6, 0.7]), [], training.Trainer._loss
+    monkeypatch.setattr(training, "evaluate", lambda *_, **__: {"accuracy": torch.tensor(next(scores))})
+    monkeypatch.setattr(
+        training.Trainer, "_loss", lambda self, *a: classes.append(len(self.images.counts)) or loss(self, *a)
+    )
+    calibrated_on, predict = [], evaluation.predict
+    monkeypatch.setattr(evaluation, "predict", lambda *a: calibrated_on.append(len(a[1].counts)) or predict(*a))
+    job = cases.job(data, {"rejector": "threshold", "losses": "global_classifier"}, {"classes": "train+val"})
+    assert cases.result_of(job, tmp_path).chosen_episode == 4
+    assert classes == [72] * 8 + [72 + 24] * 4
+    assert set(calibrated_on) == {72 + 24}
+
+
+def test_noise_touches_only_the_support_and_is_the_same_in_any_batch(data, tmp_path, monkeypatch, steps_trained):
+    clean = cases.job(data, {"rejector": "threshold"}, {"episodes": 40, "lr": 0.01})
+
+    def metrics(**noise):
+        tests = tuple(test.model_copy(update={"noise": Noise(**noise)}) for test in clean.tests)
+        return cases.result_of(
+            cases.job(data, {"rejector": "threshold"}, {"episodes": 40, "lr": 0.01}, tests=tests), tmp_path
+        ).metrics
+
+    expected = cases.result_of(clean, tmp_path).metrics
+    assert metrics(sigma=1e-9) == pytest.approx(expected, abs=2e-3)
+    whole, patch = metrics(sigma=2), metrics(sigma=2, patch=1)
+    assert whole[OBJECTIVE] < 0.5 < patch[OBJECTIVE] < expected[OBJECTIVE]
+    assert len(steps_trained) == 40
+    shutil.rmtree(tmp_path / "evaluate")
+    monkeypatch.setattr(evaluation, "_FEATURES_IN_A_BATCH", {"cpu": 1})
+    assert metrics(sigma=2) == pytest.approx(whole, abs=2e-3)

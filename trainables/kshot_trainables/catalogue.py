@@ -13,26 +13,42 @@ CATALOGUE = {
         "glyphs": "data.glyphs:Glyphs",
         "omniglot": "data.omniglot:Omniglot",
         "mini_imagenet": "data.mini_imagenet:MiniImageNet",
+        "cub": "data.cub:Cub",
         "folder": "data.folder:Folder",
     },
     "backbone": {
         "conv64": "backbones.conv64:Conv64",
+        "resnet12": "backbones.resnet12:ResNet12",
+        "resnet18": "backbones.resnet:ResNet18",
+        "resnet50": "backbones.resnet:ResNet50",
     },
-    "prototypes": {
-        "mean": "prototypes.mean:Mean",
-        "cph": "prototypes.cph:ClassPrototypeHallucination",
-    },
+    "prototypes": {"mean": "prototypes.mean:Mean", "cph": "prototypes.cph:ClassPrototypeHallucination"},
     "head": {
         "protonet": "heads.protonet:ProtoNet",
+        "relation": "heads.relation:RelationNet",
+        "gaussian": "heads.gaussian:GaussianEmbedding",
+        "model_regression": "heads.model_regression:ModelRegression",
+        "ocml": "heads.ocml:OcmlEnsemble",
         "matching": "heads.matching:MatchingNetwork",
+        "cosine": "heads.cosine:CentredCosine",
+        "posterior": "heads.posterior:PosteriorHead",
     },
     "rejector": {
         "threshold": "rejectors.threshold:Threshold",
         "max_probability": "rejectors.max_probability:MaxProbability",
+        "meta_bce": "rejectors.meta_bce:MetaBce",
+        "meta_bce_c": "rejectors.meta_bce:MetaBceC",
         "ocml": "rejectors.ocml:OneClassMetaLearning",
+        "clear": "rejectors.clear:Clear",
+        "ocsvm": "rejectors.one_class_svm:OneClassSvm",
+        "svdd": "rejectors.one_class_svm:Svdd",
+        "deep_svdd": "rejectors.deep_svdd:DeepSvdd",
+        "openmax": "rejectors.openmax:OpenMax",
+        "posterior": "rejectors.posterior:PosteriorRejector",
     },
     "loss": {
         "global_classifier": "losses.global_classifier:GlobalClassifier",
+        "open_set_entropy": "losses.open_set_entropy:OpenSetEntropy",
     },
 }
 
@@ -57,6 +73,8 @@ def named(kind: str) -> BeforeValidator:
         names = CATALOGUE[kind]
         if not isinstance(given, dict) or not isinstance(given.get("type"), str):
             raise Refusal(f"write a name, or {{type: name, ...settings}}. The names: {', '.join(names)}.")
+        if kind == "rejector" and given["type"].lower() == "none":
+            raise Refusal("none is a word in YAML. For no rejector, write null.")
         if given["type"] not in names:
             raise Refusal(f"there is no {kind} named {given['type']!r}. {choose_from(given['type'], names)}")
         return settings_of(kind, given["type"]).model_validate(given)

@@ -3,6 +3,7 @@
 E episodes, N known classes, K shots, Q queries, D features.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,6 +14,14 @@ from kshot_trainables.tasks import Shape
 
 VERSION = 1
 UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A split's images or features, one class after another."""
+
+    values: Tensor
+    counts: Tensor  # of each class
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ class Inputs:
         mask = self.mask[..., None]
         return values.where(mask, 0).sum(2) / mask.sum(2)
 
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
+        return Inputs(function(self.support), self.mask, function(self.query))
+
 
 @dataclass(frozen=True)
 class Episodes:
@@ -38,6 +50,7 @@ class Episodes:
     query: Tensor  # [E, Q]
     labels: Tensor  # [E, Q]: a position in N, or UNKNOWN
     classes: Tensor  # [E, N]: each known class's number in the split
+    query_classes: Tensor  # [E, Q]: likewise for each query, known or not
 
     def __getitem__(self, part: slice) -> "Episodes":
         return Episodes(*(tensor[part] for tensor in vars(self).values()))
@@ -49,7 +62,7 @@ class Episodes:
     def inputs(self, features: Tensor) -> Inputs:
         """Arrange the features of `rows()`. Parts always compute in float32."""
         support, query = features.float().split([self.support.numel(), self.query.numel()])
-        return Inputs(support.view(*self.support.shape, -1), self.mask, query.view(*self.query.shape, -1))
+        return Inputs(support.unflatten(0, self.support.shape), self.mask, query.unflatten(0, self.query.shape))
 
     def gather(self, table: Tensor) -> Inputs:
         """Look the episodes up in a whole split's features."""
@@ -85,4 +98,20 @@ class Sampler:
             query=rows[:, :, : shape.query].flatten(1),
             labels=labels.where(labels < shape.way, UNKNOWN).expand(stop - start, -1),
             classes=classes[:, : shape.way],
+            query_classes=classes[..., None].expand(-1, -1, shape.query).flatten(1),
         )
+
+
+class BatchSampler:
+    """Plain batches of distinct images, as episodes with no support."""
+
+    def __init__(self, counts: Tensor, batch: int, seed: int) -> None:
+        self.class_of_row, self.seed = torch.repeat_interleave(counts), seed
+        self.batch = min(batch, len(self.class_of_row))
+
+    def draw(self, start: int, stop: int) -> Episodes:
+        bits = randomness.draws(self.seed, start, stop, self.class_of_row.device)
+        rows = randomness.distinct(bits, len(self.class_of_row), self.batch)
+        nothing = rows.new_zeros(stop - start, 0, 0)
+        unknown = torch.full_like(rows, UNKNOWN)
+        return Episodes(nothing, nothing.bool(), rows, unknown, nothing.flatten(1), self.class_of_row[rows])

@@ -1,18 +1,20 @@
 """Embedding a split once, and scoring its episodes in batches."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from kshot_trainables import metrics
+from kshot_trainables import metrics, randomness
 from kshot_trainables.augmentation import to_unit
-from kshot_trainables.episodes import UNKNOWN, Sampler
+from kshot_trainables.episodes import UNKNOWN, Episodes, Rows, Sampler
 from kshot_trainables.hardware import Machine
 from kshot_trainables.model import Model
+from kshot_trainables.noise import corrupt
 from kshot_trainables.optimisation import Diverged
-from kshot_trainables.tasks import Test
+from kshot_trainables.tasks import Noise, Test
 
 VERSION = 1
 
@@ -22,12 +24,7 @@ _PIXELS_IN_A_BATCH = {"cpu": 2**17, "cuda": 2**23}
 _FEATURES_IN_A_BATCH = {"cpu": 2**22, "cuda": 2**27}
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A split's images or features, one class after another."""
-
-    values: Tensor
-    counts: Tensor
+PER_CLASS = "per_class"
 
 
 class Scores(NamedTuple):
@@ -38,25 +35,57 @@ class Scores(NamedTuple):
     known: Tensor | None
 
 
+class Pictures(NamedTuple):
+    """For a test with noise, whose support has to be embedded again."""
+
+    images: Tensor
+    machine: Machine
+
+
+def _embed(model: Model, batches: Iterable[Tensor], machine: Machine) -> Tensor:
+    model.eval()
+    embeddings = []
+    for batch in batches:
+        with machine.autocast():
+            embeddings.append(model.embed(batch))
+    return torch.cat(embeddings)
+
+
+def _batch_size(images: Tensor) -> int:
+    return max(1, _PIXELS_IN_A_BATCH[images.device.type] // images[0, ..., 0].numel())
+
+
 @torch.no_grad()
 def embed(model: Model, images: Rows, machine: Machine) -> Rows:
     """Features in the precision that computed them. Running statistics keep images independent of each other."""
-    model.eval()
-    size = max(1, _PIXELS_IN_A_BATCH[machine.device] // images.values[0, ..., 0].numel())
-    with machine.autocast():
-        features = torch.cat([model.parts["backbone"](to_unit(batch)) for batch in images.values.split(size)])
-    return Rows(features, images.counts)
+    return Rows(_embed(model, map(to_unit, images.values.split(_batch_size(images.values))), machine), images.counts)
+
+
+def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor, episode_bits: Tensor) -> Tensor:
+    """An image's noise depends on its episode and on which image it is, not on its place in the episode."""
+    size = _batch_size(pictures.images)
+    bits = randomness.at(episode_bits[:, None, None], rows).flatten()
+    pairs = zip(rows.flatten().split(size), bits.split(size), strict=True)
+    batches = (corrupt(to_unit(pictures.images[some]), noise, seeds) for some, seeds in pairs)
+    return _embed(model, batches, pictures.machine).float().unflatten(0, rows.shape)
 
 
 @torch.no_grad()
-def predict(model: Model, features: Rows, test: Test, seed: int) -> Scores:
+def _predict(model: Model, features: Rows, test: Test, seed: int, pictures: Pictures | None) -> tuple[Episodes, Scores]:
     model.eval()
+    device = features.values.device
     episodes = Sampler(features.counts, test, seed).draw(0, test.episodes)
-    per_episode = len(episodes[:1].rows()) * features.values.shape[1]
-    size = max(1, _FEATURES_IN_A_BATCH[features.values.device.type] // per_episode)
+    noise_bits = randomness.draws(randomness.stream("noise", seed), 0, test.episodes, device)
+    size = max(1, _FEATURES_IN_A_BATCH[device.type] // (len(episodes[:1].rows()) * features.values.shape[1]))
     predicted, known, finite = [], [], []
     for start in range(0, test.episodes, size):
-        outputs = model(episodes[start : start + size].gather(features.values))
+        some = slice(start, start + size)
+        inputs = episodes[some].gather(features.values)
+        if test.noise:
+            assert pictures
+            noisy = _noisy_support(model, pictures, test.noise, episodes.support[some], noise_bits[some])
+            inputs = replace(inputs, support=noisy)
+        outputs = model(inputs)
         logits = outputs.verdict.logits if test.unknown else outputs.logits
         predicted.append(logits.argmax(2))
         finite.append(logits.isfinite().all())
@@ -66,14 +95,30 @@ def predict(model: Model, features: Rows, test: Test, seed: int) -> Scores:
     # argmax and comparisons turn NaN into a plausible accuracy, so it has to be caught here.
     if not torch.stack(finite).all():
         raise Diverged("the model's scores were not finite; try a lower lr")
-    return Scores(episodes.labels, torch.cat(predicted), torch.cat(known) if known else None)
+    return episodes, Scores(episodes.labels, torch.cat(predicted), torch.cat(known) if known else None)
 
 
-def evaluate(model: Model, features: Rows, test: Test, seed: int, threshold: float | None) -> dict[str, Tensor]:
-    """Each metric of each episode. Without a threshold, only those that need no decision."""
-    labels, predicted, known = predict(model, features, test, seed)
+def predict(model: Model, features: Rows, test: Test, seed: int) -> Scores:
+    return _predict(model, features, test, seed, None)[1]
+
+
+def evaluate(
+    model: Model, features: Rows, test: Test, seed: int, threshold: float | None, pictures: Pictures | None = None
+) -> dict[str, Tensor]:
+    """Each metric of each episode and, under PER_CLASS, each class's right answers and queries [2, classes].
+
+    Without a threshold, only what needs no decision.
+    """
+    episodes, (labels, predicted, known) = _predict(model, features, test, seed, pictures)
     accepted = None if known is None or threshold is None else known.double() > threshold
-    return metrics.score(test.task, labels, predicted, known, accepted)
+    values = metrics.score(test.task, labels, predicted, known, accepted)
+    if (right := accepted if test.task == "one_class" else predicted == labels) is not None:
+        asked = labels != UNKNOWN
+        counts = [
+            episodes.query_classes[chosen].bincount(minlength=len(features.counts)) for chosen in (asked & right, asked)
+        ]
+        values[PER_CLASS] = torch.stack(counts)
+    return values
 
 
 def best_threshold(scores: Scores) -> float:

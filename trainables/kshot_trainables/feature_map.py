@@ -2,31 +2,31 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 from torch import nn
 
-from kshot_trainables.parts import LearnedSettings
-from kshot_trainables.settings import Count
+from kshot_trainables.parts import PartSettings
+from kshot_trainables.settings import Count, Width
 
 
-class FeatureMapSettings(LearnedSettings):
+class FeatureMapSettings(PartSettings):
+    learns = True
     layers: Annotated[Count, Field(le=2)] = 1
-    width: Count | None = None
+    width: Width | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _width_goes_with_two_layers(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            width = given.get("width")
-            layers = given.get("layers", 1 if width is None else 2)
-            return given | {
-                "layers": layers,
-                "width": None if layers == 1 else 500 if width is None else width,
-            }
-        return given
+    def _a_width_means_two_layers(cls, given: Any) -> Any:
+        return {"layers": 2} | given if isinstance(given, dict) and given.get("width") is not None else given
+
+    @field_validator("width")
+    @classmethod
+    def _one_layer_has_no_width(cls, width: int | None, info: ValidationInfo) -> int | None:
+        return (width or 500) if info.data.get("layers") == 2 else None
 
 
-def feature_map(settings: FeatureMapSettings, features: int) -> nn.Sequential:
+def feature_map(settings: FeatureMapSettings, inputs: int, outputs: int | None = None) -> nn.Sequential:
+    outputs = outputs or inputs
     if settings.width is None:
-        return nn.Sequential(nn.Linear(features, features))
-    return nn.Sequential(nn.Linear(features, settings.width), nn.ReLU(), nn.Linear(settings.width, features))
+        return nn.Sequential(nn.Linear(inputs, outputs))
+    return nn.Sequential(nn.Linear(inputs, settings.width), nn.ReLU(), nn.Linear(settings.width, outputs))

@@ -1,4 +1,4 @@
-"""A job, which is one setting on one seed, and the keys of its stages: train, embed, fit, evaluate.
+"""A job, which is one setting on one seed, and the keys of its stages: pretrain, train, embed, fit, evaluate.
 
 A key hashes its parent's key and exactly what the stage reads. Whatever changes a stage's numbers must be in its
 key, or a stale file is silently reused.
@@ -6,21 +6,13 @@ key, or a stale file is silently reused.
 
 from functools import cached_property
 
-from kshot_trainables import (
-    augmentation,
-    catalogue,
-    episodes,
-    evaluation,
-    fitting,
-    metrics,
-    optimisation,
-    training,
-)
+from kshot_trainables import augmentation, catalogue, episodes, evaluation, fitting, metrics, optimisation, training
 from kshot_trainables.data.cache import Data
 from kshot_trainables.data.source import SplitName
 from kshot_trainables.files import digest
 from kshot_trainables.hardware import Machine
 from kshot_trainables.method import Method
+from kshot_trainables.parts import Dimensions
 from kshot_trainables.settings import Settings
 from kshot_trainables.tasks import Test
 
@@ -54,20 +46,47 @@ class Job(Settings):
         evaluations = [self.evaluate_key(step, test) for step in steps for test in self.tests]
         return digest(evaluations, self.objective, [rung.floor for rung in self.rungs])
 
+    @property
+    def dimensions(self) -> Dimensions:
+        return Dimensions(self.data.channels, self.data.image_size, self.data.splits[self.method.train.classes].classes)
+
+    @cached_property
+    def pilot(self) -> "Job | None":
+        """For training on train plus validation: the job on train alone, which finds the number of steps."""
+        if self.method.train.classes == "train":
+            return None
+        return Job(
+            **{name: getattr(self, name) for name in Job.model_fields}
+            | {"method": self.method.with_train(classes="train")}
+        )
+
+    def _root_key(self, *content: object) -> str:
+        # Choosing a checkpoint runs the evaluation, so its versions count here too.
+        versions = [module.VERSION for module in (episodes, augmentation, optimisation, training, evaluation, metrics)]
+        images = self.data.splits[self.method.train.classes].fingerprint
+        return digest(STAGE_FORMAT, versions, images, self.machine.document(), self.seed, content)
+
+    @cached_property
+    def pretraining_key(self) -> str | None:
+        if (pretrain := self.method.train.pretrain) is None:
+            return None
+        classifier = catalogue.lookup("loss", "global_classifier").version
+        return self._root_key(_parts(self.method)[0], self.method.head.reads_maps, classifier, pretrain.document())
+
     @cached_property
     def training_key(self) -> str:
         """Jobs with the same one share a backbone."""
-        # Choosing a checkpoint runs the evaluation, so its versions count here too.
-        shared = (episodes, augmentation, optimisation, training, evaluation, metrics)
-        return digest(
-            STAGE_FORMAT,
-            [module.VERSION for module in shared],
-            _parts(self.method.in_training()),
-            self.method.train.document(),
-            [self.data.splits[split].fingerprint for split in ("train", "val")],
-            self.machine.document(),
-            self.seed,
-        )
+        parents = self.pretraining_key, self.pilot and self.pilot.training_key, self.data.splits["val"].fingerprint
+        return self._root_key(_parts(self.method.in_training()), self.method.train.document(), parents)
+
+    @cached_property
+    def backbone_keys(self) -> set[str]:
+        """Of every training that the job needs."""
+        return {
+            self.training_key,
+            *filter(None, [self.pretraining_key]),
+            *(self.pilot.backbone_keys if self.pilot else ()),
+        }
 
     def train_key(self, step: int) -> str:
         """The best checkpoint up to a step."""

@@ -2,53 +2,15 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from kshot_trainables import catalogue
-from kshot_trainables.augmentation import Augmentation
+from kshot_trainables.data.source import SplitName
 from kshot_trainables.metrics import NEED_A_DECISION
-from kshot_trainables.optimisation import Optimisation
-from kshot_trainables.parts import BackboneSettings, HeadSettings, PartSettings, RejectorSettings
-from kshot_trainables.settings import Count, Refusal, Settings, Way
-from kshot_trainables.tasks import Metric, Shape, Task, Test, metric_text
-
-
-def listed(given: Any) -> Any:
-    """One value stands for a list of one, and none for an empty list."""
-    return given if isinstance(given, list | tuple) else [] if given is None else [given]
-
-
-class Validation(Settings):
-    """How a checkpoint is chosen. `Method.on` fills what is left open."""
-
-    count: Count = 4
-    maximize: Annotated[str, AfterValidator(metric_text)] | None = None
-    query: Count | None = None
-    episodes: Count = 500
-
-    def test(self) -> tuple[Test, str]:
-        """The episodes to score, and the metric that picks the checkpoint."""
-        assert self.maximize
-        assert self.query
-        metric = Metric.parse(self.maximize)
-        return Test.of(metric.task, metric.way, metric.shot, self.query, None, self.episodes), metric.name
-
-
-class Train(Optimisation):
-    way: Way = 5
-    shot: Count = 5
-    query: Count = 15
-    augment: Augmentation = Augmentation()
-    validation: Validation = Validation()
-
-    @property
-    def shape(self) -> Shape:
-        return Shape(way=self.way, shot=self.shot, query=self.query)
-
-    def checkpoints(self) -> list[int]:
-        """The evenly spaced steps at which the model is validated, ending with the last."""
-        count = min(self.validation.count, max(self.episodes, 1))
-        return [self.episodes * point // count for point in range(1, count + 1)]
+from kshot_trainables.parts import BackboneSettings, HeadSettings, LossSettings, PartSettings, RejectorSettings
+from kshot_trainables.settings import Refusal, Settings, listed
+from kshot_trainables.tasks import Metric, Shape, Task
+from kshot_trainables.training_settings import Train
 
 
 class Method(Settings):
@@ -57,7 +19,7 @@ class Method(Settings):
     head: Annotated[SerializeAsAny[HeadSettings], catalogue.named("head")] = "protonet"  # type: ignore[assignment]
     rejector: Annotated[SerializeAsAny[RejectorSettings], catalogue.named("rejector")] | None = None
     losses: Annotated[
-        tuple[Annotated[SerializeAsAny[PartSettings], catalogue.named("loss")], ...], BeforeValidator(listed)
+        tuple[Annotated[SerializeAsAny[LossSettings], catalogue.named("loss")], ...], BeforeValidator(listed)
     ] = ()
     train: Train = Train()
 
@@ -67,17 +29,36 @@ class Method(Settings):
         rejectors = [("rejector", self.rejector)] if self.rejector else []
         return [*slots.items(), *rejectors, *(("loss", loss) for loss in self.losses)]
 
-    def cannot(self, task: Task, metric: str | None = None) -> str | None:
-        """Why the method cannot do a task, or give one of its metrics; None if it can."""
+    @property
+    def shape(self) -> Shape:
+        """Of a training episode."""
+        unknown = max((loss.unknown_classes for loss in self.losses), default=0)
+        return Shape(way=self.train.way, shot=self.train.shot, query=self.train.query, unknown=unknown)
+
+    @property
+    def held_out(self) -> SplitName:
+        """For calibration. Once the backbone has trained on the validation classes, they are like any other."""
+        return "val" if self.train.classes == "train" else self.train.classes
+
+    @property
+    def decides(self) -> bool:
+        """False if the rejector only ranks."""
+        return bool(
+            self.rejector and (self.rejector.calibration != "none" or self.rejector.has_own_threshold(self.head))
+        )
+
+    def cannot(self, task: Task, shot: int, metric: str | None = None) -> str | None:
+        """Why the method cannot do a test, or give one of its metrics; None if it can."""
         if task == "closed_set":
             return None
         if self.rejector is None:
             return "has no rejector"
-        if reason := self.rejector.cannot(task):
+        if reason := self.rejector.cannot(task, shot):
             return reason
-        if (task, metric) in NEED_A_DECISION and not self.rejector.decides:
-            return "ranks queries without deciding"
-        return None
+        return "ranks queries without deciding" if (task, metric) in NEED_A_DECISION and not self.decides else None
+
+    def with_train(self, **changes: Any) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update=changes)})
 
     def uncalibrated(self) -> Self:
         """The method as fitting sees it: only evaluation reads the calibration."""
@@ -85,13 +66,17 @@ class Method(Settings):
         return self.model_copy(update={"rejector": rejector})
 
     def in_training(self) -> Self:
-        """The method as the backbone's training sees it, without the parts that learn later or never."""
-        method = self.uncalibrated()
-        absent = {
-            slot: getattr(Method(), slot)
-            for slot in ("prototypes", "head", "rejector")
-            if (part := getattr(method, slot)) and not part.joint
+        """The method as the backbone's training sees it. Plain ProtoNet stands in for parts that learn later."""
+        method, default = self.uncalibrated(), Method.model_fields
+        absent: dict[str, Any] = {
+            slot: catalogue.settings_of(slot, default[slot].default).model_validate({"type": default[slot].default})
+            for slot in ("prototypes", "head")
+            if not getattr(method, slot).joint
         }
+        # One that learns nothing stays only if it helps to choose the checkpoint.
+        chooses = not (self.train.validation.maximize or "closed_set").startswith("closed_set") and self.head.joint
+        if method.rejector and not method.rejector.joint and (method.rejector.fitted or not chooses):
+            absent["rejector"] = None
         return method.model_copy(update=absent)
 
     def on(self, classes: int, smallest: int) -> Self:
@@ -100,8 +85,13 @@ class Method(Settings):
         shot = max(1, min(self.train.shot, smallest - 1))
         maximize = validation.maximize or str(Metric("closed_set", max(2, min(5, classes)), shot, "accuracy"))
         query = validation.query or max(1, min(15, smallest - Metric.parse(maximize).shot))
-        validation = validation.model_copy(update={"maximize": maximize, "query": query})
-        return self.model_copy(update={"train": self.train.model_copy(update={"validation": validation})})
+        return self.with_train(validation=validation.model_copy(update={"maximize": maximize, "query": query}))
+
+    @field_validator("rejector")
+    @classmethod
+    def _beside_its_head(cls, rejector: RejectorSettings | None, info: ValidationInfo) -> RejectorSettings | None:
+        head = info.data.get("head")
+        return rejector.beside(head) if rejector and head and head.type == rejector.type else rejector
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
@@ -114,21 +104,38 @@ class Method(Settings):
         names = [loss.type for loss in self.losses]
         if len(set(names)) < len(names):
             raise Refusal("a loss is listed twice. List it once, and set its weight.", "losses")
-        for slot in ("prototypes", "rejector"):
+        if (
+            self.rejector
+            and self.rejector.calibration == "training"
+            and (reason := self.cannot("one_class", self.train.shot))
+        ):
+            raise Refusal(
+                f"this calibration uses one-class episodes at train.shot, but {reason}. Use calibration: validation.",
+                *("rejector", "calibration"),
+            )
+        if self.train.validation.maximize:
+            metric = Metric.parse(self.train.validation.maximize)
+            if reason := self.in_training().cannot(metric.task, metric.shot, metric.name):
+                raise Refusal(
+                    f"while its backbone trains, the method cannot give this metric ({reason}). Choose a closed_set "
+                    "metric, or parts that learn with the backbone.",
+                    *("train", "validation", "maximize"),
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _every_part_learns(self) -> Self:
+        for slot in ("prototypes", "head", "rejector"):
             part = getattr(self, slot)
             learning = getattr(part, "frozen", None) or self.train
-            if hasattr(part, "frozen") and not (learning.episodes and part.weight):
+            if part and part.learns and not (learning.episodes and part.has_a_gradient):
                 raise Refusal(
                     f"{part.type} would never learn. Give it a weight above 0, and at least one episode in "
                     "train.episodes or, on frozen features, in frozen.episodes.",
                     slot,
                 )
-        if self.train.validation.maximize:
-            metric = Metric.parse(self.train.validation.maximize)
-            if reason := self.in_training().cannot(metric.task, metric.name):
-                raise Refusal(
-                    f"while its backbone trains, the method {reason}. Choose a closed_set metric, or a rejector "
-                    "that learns with the backbone.",
-                    *("train", "validation", "maximize"),
-                )
+        training = self.in_training()
+        teachers = [training.head, training.rejector, *training.losses]
+        if self.train.episodes and not any(getattr(part, "weight", 0) for part in teachers):
+            raise Refusal("no loss is left to train the backbone. Raise this weight, or add a loss.", "head", "weight")
         return self

@@ -1,5 +1,6 @@
 """The one model. A method is a choice of parts for its slots, never a subclass."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Literal
@@ -16,17 +17,40 @@ Learned = Literal["joint", "fitted"]
 
 
 class Model(nn.Module):
-    def __init__(self, method: Method, dimensions: Dimensions, seed: int, device: torch.device) -> None:
+    """An image's embedding is one row: its vector, then its maps if the head reads them, then each part's branch."""
+
+    def __init__(
+        self,
+        method: Method,
+        dimensions: Dimensions,
+        seed: int,
+        device: torch.device,
+        pretrained: dict[str, Tensor] | None = None,
+    ) -> None:
+        """`pretrained` holds weights for the backbone, from which the branches start too."""
         super().__init__()
-        self.parts = nn.ModuleDict()
+        self.parts, self.branches = nn.ModuleDict(), nn.ModuleDict()
+        dimensions = replace(dimensions, maps=dimensions.maps or method.head.reads_maps, head=method.head.type)
         for kind, settings in method.parts():
             slot = f"loss_{settings.type}" if kind == "loss" else kind
             # A seed for each slot: within one seed, all methods start from the same backbone.
             with randomness.seeded(randomness.stream("weights", slot, seed), torch.device("cpu")):
                 part = self.parts[slot] = catalogue.lookup(kind, settings.type)(settings, dimensions)
             if isinstance(part, Backbone):
-                dimensions = replace(dimensions, features=part.features)
+                dimensions = _measure(part, dimensions)
+                if pretrained:
+                    part.load_state_dict(pretrained)
+            elif settings.branch_blocks:
+                self.branches[slot] = self.backbone.tail(settings.branch_blocks)
+        widths = {"vector": dimensions.features} | (
+            {"maps": math.prod(dimensions.map_shape)} if dimensions.maps else {}
+        )
+        self.widths = widths | dict.fromkeys(self.branches, dimensions.features)
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.parts["backbone"]  # type: ignore[return-value]
 
     def slots(self) -> dict[str, Part]:
         return {slot: part for slot, part in self.parts.items() if isinstance(part, Part)}
@@ -39,31 +63,72 @@ class Model(nn.Module):
         self._learning(learned).load_state_dict(weights)
 
     def _learning(self, learned: Learned) -> nn.ModuleDict:
-        return nn.ModuleDict({slot: p for slot, p in self.slots().items() if getattr(p.settings, learned)})
+        parts: dict[str, nn.Module] = {slot: p for slot, p in self.slots().items() if getattr(p.settings, learned)}
+        return nn.ModuleDict(parts | ({"branches": self.branches} if learned == "joint" else {}))
 
-    def forward(self, inputs: Inputs) -> "LazyOutputs":
-        return LazyOutputs(self.parts, inputs)
+    def embed(self, images: Tensor) -> Tensor:
+        """Float [B, C, H, W] in [0, 1] -> [B, the sum of `widths`]."""
+        maps = self.backbone.activations(images)
+        columns = [self.backbone.pool(maps[-1])]
+        columns += [maps[-1].permute(0, 2, 3, 1).flatten(1)] if "maps" in self.widths else []
+        columns += [
+            branch(maps[-1 - self.slots()[slot].settings.branch_blocks]) for slot, branch in self.branches.items()
+        ]
+        return torch.cat(columns, 1) if len(columns) > 1 else columns[0]
 
-    def loss(self, inputs: Inputs, truth: Episodes) -> Tensor:
-        outputs = self(inputs)
-        losses = [part.loss(outputs, truth) for part in self.slots().values()]
-        return torch.stack([loss for loss in losses if loss is not None]).sum()
+    def columns(self, embeddings: Tensor, name: str) -> Tensor:
+        return embeddings.split(list(self.widths.values()), -1)[list(self.widths).index(name)]
+
+    def forward(self, embeddings: Inputs) -> "LazyOutputs":
+        return LazyOutputs(self, embeddings)
+
+    def loss(self, embeddings: Inputs, truth: Episodes) -> Tensor:
+        outputs, terms = self(embeddings), []
+        for part in self.slots().values():
+            if (weight := getattr(part.settings, "weight", 0)) and (loss := part.loss(outputs, truth)) is not None:
+                terms.append(weight * loss)
+        return torch.stack(terms).sum()
+
+
+@torch.no_grad()
+def _measure(backbone: Backbone, dimensions: Dimensions) -> Dimensions:
+    blank = torch.zeros(1, dimensions.channels, dimensions.image_size, dimensions.image_size)
+    maps = backbone.eval().activations(blank)[-1]
+    backbone.train()
+    _, channels, height, width = maps.shape
+    return replace(dimensions, features=backbone.pool(maps).shape[1], map_shape=(height, width, channels))
 
 
 class LazyOutputs:
     """Runs each slot when its output is first read, so a task or a loss pays only for what it uses."""
 
-    def __init__(self, parts: nn.ModuleDict, inputs: Inputs) -> None:
-        self.parts, self.inputs = parts, inputs
+    def __init__(self, model: Model, embeddings: Inputs) -> None:
+        self.model, self.embeddings = model, embeddings
+
+    def _columns(self, name: str) -> Inputs:
+        if len(self.model.widths) == 1:
+            return self.embeddings
+        return self.embeddings.map(lambda values: self.model.columns(values, name))
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self._columns("vector")
+
+    @cached_property
+    def compared(self) -> Inputs:
+        return self._columns("maps") if "maps" in self.model.widths else self.inputs
+
+    def branch(self, part: Part) -> Inputs:
+        return self._columns(next(slot for slot in self.model.branches if self.model.parts[slot] is part))
 
     @cached_property
     def prototypes(self) -> Tensor:
-        return self.parts["prototypes"](self.inputs)
+        return self.model.parts["prototypes"](self.compared)
 
     @cached_property
     def logits(self) -> Tensor:
-        return self.parts["head"](self)
+        return self.model.parts["head"](self)
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self.parts["rejector"](self)
+        return self.model.parts["rejector"](self)

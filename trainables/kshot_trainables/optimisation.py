@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
 from kshot_trainables import randomness
-from kshot_trainables.episodes import Episodes, Sampler
+from kshot_trainables.episodes import BatchSampler, Episodes, Sampler
 from kshot_trainables.settings import Count, NonNegative, Positive, Refusal, Settings, Share, Whole
 
 VERSION = 1
@@ -42,13 +42,16 @@ class Schedule(Settings):
         return (1 + math.cos(math.pi * step / steps)) / 2 if self.type == "cosine" else 1.0
 
 
-class Optimisation(Settings):
-    episodes: Annotated[Whole, Field(ge=0)] = 2000
+class Optimiser(Settings):
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: Positive = 1e-3
     momentum: Annotated[Share, Field(lt=1)] = 0.9
     weight_decay: NonNegative = 0.0
     schedule: Annotated[Schedule, BeforeValidator(lambda v: {"type": v} if isinstance(v, str) else v)] = Schedule()
+
+
+class Optimisation(Optimiser):
+    episodes: Annotated[Whole, Field(ge=0)] = 2000
 
 
 class Loop:
@@ -57,12 +60,13 @@ class Loop:
     def __init__(
         self,
         parameters: Iterable[nn.Parameter],
-        settings: Optimisation,
-        sampler: Sampler,
+        settings: Optimiser,
+        steps: int,
+        sampler: Sampler | BatchSampler,
         loss: Callable[[Episodes, int], Tensor],
     ) -> None:
-        """`loss` takes one episode and a seed for whatever else is random in its step."""
-        self.settings, self.sampler, self.loss = settings, sampler, loss
+        """The schedule spans `steps`. `loss` takes one episode and a seed for whatever else is random in its step."""
+        self.settings, self.steps, self.sampler, self.loss = settings, steps, sampler, loss
         shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
         self.optimizer = (
             torch.optim.Adam(parameters, betas=(settings.momentum, 0.999), **shared)
@@ -74,7 +78,7 @@ class Loop:
         """Take steps `start` to `stop` and return their losses, which are read from the device only once."""
         episodes, losses = self.sampler.draw(start, stop), []
         for at, step in enumerate(range(start, stop)):
-            scale = self.settings.schedule.scale(step, self.settings.episodes)
+            scale = self.settings.schedule.scale(step, self.steps)
             self.optimizer.param_groups[0]["lr"] = self.settings.lr * scale
             seed = randomness.stream(self.sampler.seed, step)
             with randomness.seeded(seed, episodes.query.device):

@@ -3,15 +3,16 @@
 E episodes, N known classes, K shots, Q queries, D features.
 """
 
+import copy
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from pydantic import BeforeValidator
 from torch import Tensor, nn
 
-from kshot_trainables.episodes import Episodes, Inputs
+from kshot_trainables.episodes import UNKNOWN, Episodes, Inputs, Rows
 from kshot_trainables.optimisation import Optimisation
-from kshot_trainables.settings import NonNegative, Settings
+from kshot_trainables.settings import NonNegative, Settings, switch
 from kshot_trainables.tasks import Task
 
 
@@ -20,33 +21,54 @@ class Dimensions:
     channels: int
     image_size: int
     classes: int  # in the training split
-    features: int = 0  # known once the backbone exists
+    maps: bool = False  # whether the head compares feature maps, which the backbone then keeps large
+    head: str = ""  # its type
+    # Known once the backbone exists:
+    features: int = 0
+    map_shape: tuple[int, int, int] = (0, 0, 0)  # height, width, channels
 
 
 class Outputs(Protocol):
     """What the model makes of some episodes. Each value is computed when first read."""
 
     @property
-    def inputs(self) -> Inputs: ...
+    def inputs(self) -> Inputs:
+        """The backbone's feature vectors."""
+
+    @property
+    def compared(self) -> Inputs:
+        """What prototypes are made of: the vectors or, for a head that reads maps, those flattened channels-last."""
+
     @property
     def prototypes(self) -> Tensor: ...  # [E, N, D]
     @property
     def logits(self) -> Tensor: ...  # [E, Q, N]
+    def branch(self, part: "Part") -> Inputs:
+        """The features from the part's own branch of the backbone."""
 
 
 class FrozenFeatures(Protocol):
-    """The training split as the trained backbone sees it."""
+    """The classes that a part may learn from, as the trained backbone sees them."""
 
     @property
-    def features(self) -> Tensor: ...  # [images, D]; a class's rows are consecutive
+    def training(self) -> Rows: ...
     @property
-    def counts(self) -> Tensor: ...  # [classes]
+    def held_out(self) -> Rows:
+        """The validation classes, for calibration; the training classes again if those include them."""
+
+    @property
+    def seed(self) -> int: ...
     def minimise(self, part: "Part", settings: Optimisation) -> None:
         """Train the part alone on its `loss`, over training episodes."""
 
 
 class PartSettings(Settings):
+    learns: ClassVar[bool] = False  # whether it has weights that only training episodes can make useful
     type: str
+
+    @property
+    def has_a_gradient(self) -> bool:
+        return getattr(self, "weight", 1) > 0
 
     @property
     def joint(self) -> bool:
@@ -57,6 +79,48 @@ class PartSettings(Settings):
     def fitted(self) -> bool:
         """Whether the part's `fit` runs, once the backbone is frozen."""
         return False
+
+    @property
+    def branch_blocks(self) -> int:
+        """How many of the backbone's last blocks a joint part wants a copy of, for features of its own."""
+        return 0
+
+
+class JointSettings(PartSettings):
+    """For a part that is always there while the backbone trains."""
+
+    @property
+    def joint(self) -> bool:
+        return True
+
+
+class FittedSettings(PartSettings):
+    """For a part that only ever sees frozen features."""
+
+    @property
+    def fitted(self) -> bool:
+        return True
+
+
+class WeightedSettings(JointSettings):
+    """For a joint part with a term in the loss."""
+
+    weight: NonNegative = 1.0
+
+
+class LearnedSettings(PartSettings):
+    """For a part with a loss, which learns with the backbone or afterwards on its frozen features."""
+
+    weight: NonNegative = 1.0
+    frozen: Annotated[Optimisation | None, BeforeValidator(switch)] = None
+
+    @property
+    def joint(self) -> bool:
+        return self.frozen is None
+
+    @property
+    def fitted(self) -> bool:
+        return self.frozen is not None
 
 
 class Part(nn.Module):
@@ -70,65 +134,57 @@ class Part(nn.Module):
         self.settings = settings
 
     def loss(self, outputs: Outputs, truth: Episodes) -> Tensor | None:
+        """Before its `weight`, which the model applies."""
         return None
 
     def fit(self, frozen: FrozenFeatures) -> None:
-        """By default, learn from `loss` as `LearnedSettings.frozen` says."""
+        """By default, learn from `loss` as the setting `frozen` says."""
         frozen.minimise(self, self.settings.frozen)
-
-
-def _switch(given: Any) -> Any:
-    return ({} if given else None) if isinstance(given, bool) else given
-
-
-class LearnedSettings(PartSettings):
-    """For a part with a loss, which learns with the backbone or afterwards on its frozen features."""
-
-    weight: NonNegative = 1.0
-    frozen: Annotated[Optimisation | None, BeforeValidator(_switch)] = None
-
-    @property
-    def joint(self) -> bool:
-        return self.frozen is None
-
-    @property
-    def fitted(self) -> bool:
-        return self.frozen is not None
-
-
-class JointSettings(PartSettings):
-    """For a part that is always there while the backbone trains."""
-
-    @property
-    def joint(self) -> bool:
-        return True
 
 
 class BackboneSettings(JointSettings):
     smallest_image: ClassVar[int] = 1
+    # For estimates, relative to Conv64:
+    relative_time: ClassVar[float] = 1.0
+    relative_memory: ClassVar[float] = 1.0
 
 
 class Backbone(Part):
-    """`forward(images)`: float [B, C, H, W] in [0, 1] -> [B, `features`]."""
+    """Blocks from maps to maps, then a pool from maps to a vector."""
 
-    features: int
+    blocks: nn.ModuleList
+    pool: nn.Module
+
+    def activations(self, images: Tensor) -> list[Tensor]:
+        """From float [B, C, H, W] in [0, 1]: what goes into each block, and what comes out of the last."""
+        maps = [(images - 0.45) / 0.225]
+        for block in self.blocks:
+            maps.append(block(maps[-1]))
+        return maps
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.pool(self.activations(images)[-1])
+
+    def tail(self, blocks: int) -> nn.Module:
+        """A copy of the last blocks and the pool."""
+        return copy.deepcopy(nn.Sequential(*list(self.blocks)[-blocks:], self.pool))
 
 
 class Prototypes(Part):
-    """`forward(inputs)` -> [E, N, D]."""
+    """`forward(outputs.compared)` -> [E, N, D]."""
 
 
-class HeadSettings(JointSettings):
+class HeadSettings(PartSettings):
     reads_prototypes: ClassVar[bool] = True
-    weight: NonNegative = 1.0
+    reads_maps: ClassVar[bool] = False
+    gives_odds: ClassVar[bool] = False  # each logit is the log-odds of its class, so 0 is a threshold
 
 
 class Head(Part):
     """`forward(outputs)` -> logits [E, Q, N], comparable between queries. It reads no `outputs.logits`."""
 
     def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
-        cross_entropy = nn.functional.cross_entropy(outputs.logits.flatten(0, 1), truth.labels.flatten())
-        return self.settings.weight * cross_entropy
+        return nn.functional.cross_entropy(outputs.logits.flatten(0, 1), truth.labels.flatten(), ignore_index=UNKNOWN)
 
 
 class Verdict(NamedTuple):
@@ -140,18 +196,27 @@ Calibration = Literal["none", "validation", "training"]
 
 
 class RejectorSettings(PartSettings):
-    has_own_threshold: ClassVar[bool] = False
     calibration: Calibration = "none"
 
-    @property
-    def decides(self) -> bool:
-        """False if the rejector only ranks."""
-        return self.has_own_threshold or self.calibration != "none"
+    def has_own_threshold(self, head: HeadSettings) -> bool:
+        """If not, and without a calibration, the rejector only ranks."""
+        return True
 
-    def cannot(self, task: Task) -> str | None:
-        """Why the rejector cannot do a task, if it cannot."""
+    def cannot(self, task: Task, shot: int) -> str | None:
+        """Why the rejector cannot do a test, if it cannot."""
         return None
+
+    def beside(self, head: HeadSettings) -> "RejectorSettings":
+        """What these settings mean next to a head of the same name, with which they share a model."""
+        return self
 
 
 class Rejector(Part):
     """`forward(outputs)` -> `Verdict`."""
+
+
+class LossSettings(WeightedSettings):
+    @property
+    def unknown_classes(self) -> int:
+        """How many the loss needs in each training episode."""
+        return 0

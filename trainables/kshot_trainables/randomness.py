@@ -25,7 +25,8 @@ def _shift(bits: Tensor, by: int) -> Tensor:
     return (bits >> by) & ((1 << 64 - by) - 1)  # torch shifts int64 arithmetically: clear the sign's copies
 
 
-def _hash(seed: Tensor | int, position: Tensor) -> Tensor:
+def at(seed: Tensor | int, position: Tensor) -> Tensor:
+    """The draw at a position of the stream that a value seeds."""
     bits = seed + (position + 1) * _GOLDEN_GAMMA
     bits = (bits ^ _shift(bits, 30)) * _MULTIPLIERS[0]
     bits = (bits ^ _shift(bits, 27)) * _MULTIPLIERS[1]
@@ -34,12 +35,12 @@ def _hash(seed: Tensor | int, position: Tensor) -> Tensor:
 
 def draws(seed: int, start: int, stop: int, device: torch.device) -> Tensor:
     """Draws `start` to `stop` of a stream, 64 bits each."""
-    return _hash(seed, torch.arange(start, stop, device=device))
+    return at(seed, torch.arange(start, stop, device=device))
 
 
 def branch(bits: Tensor, count: int) -> Tensor:
     """[...] -> [..., count]: the first draws of the stream that each value seeds."""
-    return _hash(bits[..., None], torch.arange(count, device=bits.device))
+    return at(bits[..., None], torch.arange(count, device=bits.device))
 
 
 def uniform(bits: Tensor) -> Tensor:

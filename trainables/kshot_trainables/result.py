@@ -10,6 +10,14 @@ Curve = list[tuple[int, float]]  # (episode, value)
 State = Literal["complete", "pruned", "diverged", "crashed"]
 
 
+class Details(BaseModel):
+    """What a final run's means are made of, by metric. It is large, so it is stored in a file of its own."""
+
+    format: Literal[1] = 1
+    episodes: dict[str, list[float]] = {}
+    classes: dict[str, list[list[int]]] = {}  # each test class's right answers, then its numbers of queries
+
+
 class Result(BaseModel):
     format: Literal[1] = 1
     key: str
@@ -24,3 +32,4 @@ class Result(BaseModel):
     started: float
     seconds: float
     environment: dict[str, str] = {}
+    details: Details | None = None

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 
 class Refusal(ValueError):
@@ -18,8 +18,9 @@ class Refusal(ValueError):
 def choose_from(word: object, names: Iterable[str]) -> str:
     """The remedy for a word that is not among `names`."""
     names = list(names)
-    if close := difflib.get_close_matches(str(word).lower(), names, n=1):
-        return f"Did you mean {close[0]!r}?"
+    lowered = {name.lower(): name for name in names}
+    if close := difflib.get_close_matches(str(word).lower(), lowered, n=1):
+        return f"Did you mean {lowered[close[0]]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "Remove it."
 
 
@@ -33,6 +34,7 @@ Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Real = Annotated[float, BeforeValidator(_not_a_flag)]
 Count = Annotated[Whole, Field(ge=1)]
 Way = Annotated[Whole, Field(ge=2)]
+Width = Annotated[Count, Field(le=50_000)]  # of a layer
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
@@ -54,3 +56,18 @@ class Settings(BaseModel):
     def document(self) -> dict[str, Any]:
         """Every setting, defaults included, as JSON values."""
         return self.model_dump(mode="json")
+
+
+def listed(given: Any) -> Any:
+    """One value stands for a list of one, and none for an empty list."""
+    return given if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
+def switch(given: Any) -> Any:
+    """For an optional group of settings: true is the group with its defaults, and false is none."""
+    if given is None or isinstance(given, dict | Settings):
+        return given
+    try:
+        return {} if TypeAdapter(bool).validate_python(given) else None
+    except ValidationError:
+        raise Refusal(f"{given!r} does not fit here. Write true, false, or settings such as {{lr: 0.01}}.") from None

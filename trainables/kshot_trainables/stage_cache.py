@@ -3,7 +3,7 @@
 import json
 import logging
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from kshot_trainables.files import atomic
 
 log = logging.getLogger("kshot")
 
-Stage = Literal["train", "embed", "fit", "evaluate"]
+Stage = Literal["pretrain", "train", "embed", "fit", "evaluate"]
 
 
 class Stored(NamedTuple):
@@ -29,6 +29,8 @@ class StageCache:
     """Two processes may compute one key at once: they write the same content, atomically."""
 
     root: Path
+    environment: dict[str, str] = field(default_factory=dict)  # stored with all that is written
+    environments_read: list[dict[str, str]] = field(default_factory=list)
 
     def path(self, stage: Stage, key: str) -> Path:
         return self.root / stage / f"{key}.safetensors"
@@ -40,7 +42,9 @@ class StageCache:
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-                return Stored(tensors, json.loads(file.metadata()["notes"]))
+                notes, environment = json.loads(file.metadata()["kshot"])
+                self.environments_read.append(environment)
+                return Stored(tensors, notes)
         except SafetensorError:
             log.warning("%s is damaged, and will be computed again.", path)
             return None
@@ -51,7 +55,7 @@ class StageCache:
             # safetensors makes its files private to their owner, which would break a cache that a group shares.
             partial.touch()
             mode = partial.stat().st_mode
-            save_file(tensors, partial, {"notes": json.dumps(notes)})
+            save_file(tensors, partial, {"kshot": json.dumps([notes, self.environment])})
             partial.chmod(mode)
         return Stored(tensors, notes)
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple, Self, cast
 
-from kshot_trainables.settings import Count, Refusal, Settings, Whole, choose_from
+from kshot_trainables.settings import Count, NonNegative, Refusal, Settings, Whole, choose_from
 
 Task = Literal["closed_set", "one_class", "open_set"]
 
@@ -53,11 +53,19 @@ def metric_text(text: str) -> str:
     return str(Metric.parse(text))
 
 
+class Noise(Settings):
+    """Gaussian noise on support images: on all of each, or on a square of side `patch` at a random place."""
+
+    sigma: NonNegative
+    patch: Count | None = None
+
+
 class Test(Shape):
     """A number of episodes of one task and shape."""
 
     task: Task
     episodes: Count
+    noise: Noise | None = None
 
     @classmethod
     def of(cls, task: Task, way: int, shot: int, query: int, unknown: int | None, episodes: int) -> Self:

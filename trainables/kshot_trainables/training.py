@@ -1,22 +1,23 @@
-"""Training a backbone with its joint parts, and choosing its checkpoint on validation classes."""
+"""Training a backbone: with its joint parts on episodes, or first by cross-entropy on batches."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from torch import Tensor
 
 from kshot_trainables import randomness
-from kshot_trainables.augmentation import augment, to_unit
-from kshot_trainables.episodes import Episodes, Sampler
-from kshot_trainables.evaluation import Rows, embed, evaluate
+from kshot_trainables.augmentation import Augmentation, augment, to_unit
+from kshot_trainables.episodes import BatchSampler, Episodes, Rows, Sampler
+from kshot_trainables.evaluation import embed, evaluate
 from kshot_trainables.hardware import Machine
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
-from kshot_trainables.optimisation import Loop
+from kshot_trainables.optimisation import Loop, Optimiser
 from kshot_trainables.parts import Dimensions
 from kshot_trainables.result import Curve
+from kshot_trainables.training_settings import Train
 
 VERSION = 1
 
@@ -33,8 +34,8 @@ class History:
 
     @property
     def chosen_episode(self) -> int:
-        """Where validation was best. A tie goes to the model that trained longer."""
-        return max(self.validation, key=lambda point: (point[1], point[0]))[0]
+        """Where validation was best, or else the last. A tie goes to the model that trained longer."""
+        return max(self.validation, key=lambda point: (point[1], point[0]), default=(len(self.losses), 0))[0]
 
     def curves(self) -> dict[str, Curve]:
         width = max(1, math.ceil(len(self.losses) / _POINTS_ON_A_CURVE))
@@ -43,48 +44,94 @@ class History:
         return {"loss": loss, "validation": list(self.validation)}
 
 
+@dataclass(frozen=True)
+class Selection:
+    """How to choose among checkpoints."""
+
+    settings: Train
+    images: Rows
+    seed: int
+
+
 class Trainer:
     """It is given the training and validation images, and no others."""
 
     def __init__(
-        self, method: Method, dimensions: Dimensions, machine: Machine, seed: int, train: Rows, val: Rows
+        self,
+        model: Model,
+        machine: Machine,
+        images: Rows,
+        sampler: Sampler | BatchSampler,
+        optimiser: Optimiser,
+        steps: int,
+        augmentation: Augmentation,
+        selection: Selection | None = None,
     ) -> None:
-        self.settings, self.machine, self.seed, self.train, self.val = method.train, machine, seed, train, val
-        self.model = Model(method.in_training(), dimensions, seed, machine.torch_device)
-        sampler = Sampler(train.counts, self.settings.shape, randomness.stream("train", seed))
-        self.loop = Loop(self.model.parameters(), self.settings, sampler, self._loss)
+        self.model, self.machine, self.images = model, machine, images
+        self.augmentation, self.selection = augmentation, selection
+        self.loop = Loop(model.parameters(), optimiser, steps, sampler, self._loss)
         self.history = History()
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
-        self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * dimensions.image_size**2
+        self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()
+
+    @classmethod
+    def on_episodes(
+        cls,
+        method: Method,
+        dimensions: Dimensions,
+        machine: Machine,
+        seed: int,
+        images: Rows,
+        validation_images: Rows | None = None,
+        pretrained: dict[str, Tensor] | None = None,
+    ) -> Self:
+        train = method.train
+        model = Model(method.in_training(), dimensions, seed, machine.torch_device, pretrained)
+        sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed))
+        selection = Selection(train, validation_images, seed) if validation_images else None
+        return cls(model, machine, images, sampler, train, train.episodes, train.augment, selection)
+
+    @classmethod
+    def on_batches(cls, method: Method, dimensions: Dimensions, machine: Machine, seed: int, images: Rows) -> Self:
+        """Pre-training is the global classifier alone."""
+        pretrain = method.train.pretrain
+        assert pretrain
+        head = {"type": "protonet", "weight": 0}
+        alone = Method.model_validate({"backbone": method.backbone, "head": head, "losses": "global_classifier"})
+        model = Model(alone, replace(dimensions, maps=method.head.reads_maps), seed, machine.torch_device)
+        sampler = BatchSampler(images.counts, pretrain.batch, randomness.stream("pretrain", seed))
+        return cls(model, machine, images, sampler, pretrain, pretrain.steps(len(images.values)), pretrain.augment)
 
     @property
     def step(self) -> int:
         return len(self.history.losses)
 
     def advance(self, until: int) -> Iterator[int]:
-        """Train up to one of the settings' checkpoints. Yields each block's steps, and 0 for each validation."""
+        """Train up to a step, which with a selection is a checkpoint. Yields each block's steps, 0 for a validation."""
         block = max(1, _PIXELS_IN_A_BLOCK[self.machine.device] // self.pixels_in_a_step)
-        for point in self.settings.checkpoints()[len(self.history.validation) :]:
-            if point > until:
-                return
+        points = self.selection.settings.checkpoints()[len(self.history.validation) :] if self.selection else [until]
+        for point in (point for point in points if point <= until):
             while self.step < point:
                 steps = min(block, point - self.step)
                 self.model.train()
                 self.history.losses += self.loop.run(self.step, self.step + steps)
                 yield steps
-            self._validate()
-            yield 0
+            if self.selection:
+                self._validate(self.selection)
+                yield 0
+            else:
+                self.history.best_weights = self.model.weights("joint")
 
     def _loss(self, episode: Episodes, seed: int) -> Tensor:
-        images = augment(to_unit(self.train.values.index_select(0, episode.rows())), self.settings.augment, seed)
+        images = augment(to_unit(self.images.values.index_select(0, episode.rows())), self.augmentation, seed)
         with self.machine.autocast():
-            features = self.model.parts["backbone"](images)
-        return self.model.loss(episode.inputs(features), episode)
+            embeddings = self.model.embed(images)
+        return self.model.loss(episode.inputs(embeddings), episode)
 
-    def _validate(self) -> None:
-        test, metric = self.settings.validation.test()
-        features = embed(self.model, self.val, self.machine)
-        values = evaluate(self.model, features, test, randomness.stream("checkpoint", self.seed), threshold=0.0)
+    def _validate(self, selection: Selection) -> None:
+        test, metric = selection.settings.validation.test()
+        features = embed(self.model, selection.images, self.machine)
+        values = evaluate(self.model, features, test, randomness.stream("checkpoint", selection.seed), threshold=0.0)
         self.history.validation.append((self.step, float(values[metric].mean())))
         if self.history.chosen_episode == self.step:
             self.history.best_weights = self.model.weights("joint")

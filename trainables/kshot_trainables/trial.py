@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from kshot_trainables import hardware
+from kshot_trainables.evaluation import PER_CLASS
 from kshot_trainables.job import Job
 from kshot_trainables.optimisation import Diverged
-from kshot_trainables.result import Result
+from kshot_trainables.result import Details, Result
 from kshot_trainables.stage_cache import StageCache
 from kshot_trainables.stages import Stages, Working
 
@@ -18,7 +19,7 @@ log = logging.getLogger("kshot")
 
 def run_trial(job: Job, stages: Path) -> Generator[float | Result, None, None]:
     """Yields the work done as it goes, and last the result. A failure is a result too."""
-    started, cache = time.time(), StageCache(stages)
+    started, cache = time.time(), StageCache(stages, hardware.environment(job.machine.device))
     found: dict[str, Any] = {"rungs": []}
     try:
         with hardware.repeatable(job.machine.device):
@@ -28,9 +29,12 @@ def run_trial(job: Job, stages: Path) -> Generator[float | Result, None, None]:
     except Exception as error:
         log.debug("A run crashed.", exc_info=True)
         found |= {"state": "crashed", "cause": f"{type(error).__name__}: {error}"}
-    if found["state"] != "crashed":
-        cache.checkpoint_path(job.training_key).unlink(missing_ok=True)
-    yield result_of(job, started, environment=hardware.environment(job.machine.device), **found)
+    for key in job.backbone_keys if found["state"] != "crashed" else ():
+        cache.checkpoint_path(key).unlink(missing_ok=True)
+    # A cached stage may come from other versions or hardware.
+    every = [cache.environment, *cache.environments_read]
+    environment = {name: "; ".join(dict.fromkeys(each.get(name, "?") for each in every)) for name in cache.environment}
+    yield result_of(job, started, environment=environment, **found)
 
 
 def result_of(job: Job, started: float, **found: Any) -> Result:
@@ -57,8 +61,13 @@ def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:
     found |= (yield from stages.trained()).notes
     found["stages"] = {"train": job.train_key(step), "fit": job.fit_key(step)}
     means: dict[str, float] = {}
+    details = Details()
     for test in job.tests:
-        values = yield from stages.evaluated(test)
+        values = dict((yield from stages.evaluated(test)))
+        if (per_class := values.pop(PER_CLASS, None)) is not None:
+            details.classes[str(test.metric("accuracy"))] = per_class.tolist()
+        details.episodes |= {str(test.metric(name)): values[name].tolist() for name in sorted(values)}
         means |= {str(test.metric(name)): float(values[name].numpy().mean()) for name in sorted(values)}
         found["stages"][str(test.metric("episodes"))] = job.evaluate_key(step, test)
+    found["details"] = details if job.split == "test" else None
     return means

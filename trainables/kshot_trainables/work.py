@@ -5,7 +5,7 @@ The unit is roughly a second of Conv64 on one recent core. Callers scale it by a
 
 from kshot_trainables.data.source import SplitName
 from kshot_trainables.job import Job
-from kshot_trainables.tasks import Test
+from kshot_trainables.tasks import Shape, Test
 
 _TRAINING_A_PIXEL = 3.6e-7
 _EMBEDDING_A_PIXEL = 0.9e-7
@@ -13,6 +13,8 @@ _FEATURES_IN_A_PIXEL = 0.2
 _SCORING_A_FEATURE = 2.5e-9
 _FITTING_A_WEIGHT = 5e-9
 _ANY_STEP = 1e-3
+_PIXELS_IN_A_PAIR = 0.25
+_STEPS_IN_A_CLOSED_FORM = 100
 _BYTES_IN_AN_IDLE_WORKER = 2**30
 _BYTES_A_PIXEL = {"bf16": 900, "float32": 1500}
 
@@ -21,27 +23,41 @@ def _features(job: Job) -> float:
     return _FEATURES_IN_A_PIXEL * job.data.image_size**2
 
 
-def _pixels_in_a_step(job: Job) -> int:
-    train = job.method.train
-    return train.way * (train.shot + train.query) * job.data.image_size**2
+def _images(shape: Shape) -> int:
+    return shape.way * shape.shot + (shape.way + shape.unknown) * shape.query
+
+
+def _pixels(job: Job, images: int) -> float:
+    """In pixels of Conv64."""
+    return images * job.data.image_size**2 * job.method.backbone.relative_time
+
+
+def _pairs(job: Job, shape: Shape) -> float:
+    """A head that reads maps runs a network on each pair of a query and a class."""
+    pairs = shape.way * (shape.way + shape.unknown) * shape.query
+    return pairs * job.data.image_size**2 * _PIXELS_IN_A_PAIR if job.method.head.reads_maps else 0
 
 
 def step(job: Job) -> float:
-    return _ANY_STEP + _pixels_in_a_step(job) * _TRAINING_A_PIXEL
+    shape = job.method.shape
+    return _ANY_STEP + (_pixels(job, _images(shape)) + _pairs(job, shape)) * _TRAINING_A_PIXEL
 
 
 def peak_bytes(job: Job) -> int:
     """The memory of one worker, apart from the images that all share."""
-    return _BYTES_IN_AN_IDLE_WORKER + _pixels_in_a_step(job) * _BYTES_A_PIXEL[job.machine.precision]
+    method = job.method
+    images = max(_images(method.shape), method.train.pretrain.batch if method.train.pretrain else 0)
+    pixels = images * job.data.image_size**2 * method.backbone.relative_memory + _pairs(job, method.shape)
+    return _BYTES_IN_AN_IDLE_WORKER + int(pixels * _BYTES_A_PIXEL[job.machine.precision])
 
 
 def embedding(job: Job, split: SplitName) -> float:
-    return job.data.splits[split].images * job.data.image_size**2 * _EMBEDDING_A_PIXEL
+    return _pixels(job, job.data.splits[split].images) * _EMBEDDING_A_PIXEL
 
 
 def evaluation(job: Job, test: Test) -> float:
-    images = test.way * test.shot + (test.way + test.unknown) * test.query
-    return test.episodes * images * _features(job) * _SCORING_A_FEATURE
+    pixels = _pairs(job, test) + (_pixels(job, test.way * test.shot) if test.noise else 0)
+    return test.episodes * (_images(test) * _features(job) * _SCORING_A_FEATURE + pixels * _EMBEDDING_A_PIXEL)
 
 
 def validation(job: Job) -> float:
@@ -49,18 +65,26 @@ def validation(job: Job) -> float:
 
 
 def fitting(job: Job) -> float:
-    steps = sum(frozen.episodes for _, part in job.method.parts() if (frozen := getattr(part, "frozen", None)))
+    fitted = [getattr(part, "frozen", None) for _, part in job.method.parts() if part.fitted]
+    steps = sum(frozen.episodes if frozen else _STEPS_IN_A_CLOSED_FORM for frozen in fitted)
     return steps * (_ANY_STEP + _features(job) ** 2 * _FITTING_A_WEIGHT)
+
+
+def pretraining(job: Job) -> float:
+    train = job.method.train
+    images = job.data.splits[train.classes].images
+    return train.pretrain.epochs * _pixels(job, images) * _TRAINING_A_PIXEL if train.pretrain else 0
 
 
 def training(job: Job) -> float:
     """What jobs with one `training_key` do once between them."""
     train = job.method.train
     testing = embedding(job, "test") if job.split == "test" else 0
-    return train.episodes * step(job) + len(train.checkpoints()) * validation(job) + testing
+    episodes = train.episodes * (2 if job.pilot else 1)
+    return episodes * step(job) + len(train.checkpoints()) * validation(job) + testing
 
 
 def scoring(job: Job) -> float:
     """All the rest."""
-    fit = fitting(job) and fitting(job) + embedding(job, "train")
+    fit = fitting(job) and fitting(job) + embedding(job, job.method.train.classes)
     return (len(job.rungs) + 1) * (fit + sum(evaluation(job, test) for test in job.tests))

@@ -11,13 +11,7 @@ from kshot_spaces import paths
 from kshot_trainables.files import digest
 from kshot_trainables.result import Result
 
-_STATUS = {
-    "complete": "FINISHED",
-    "pruned": "KILLED",
-    "diverged": "FAILED",
-    "crashed": "FAILED",
-    "failed": "FAILED",
-}
+_STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "crashed": "FAILED", "failed": "FAILED"}
 
 
 @dataclass(frozen=True)
@@ -34,13 +28,16 @@ class Run:
 
 def tree(store: Store, index: Index) -> Iterator[Run]:
     """Parents come before their children. A setting appears with its first result."""
-    tags = {"kshot.level": "study", "mlflow.note.content": index.description[:4000]}
-    yield Run(index.id, None, index.name, "FINISHED", tags)
+    below: list[Run] = []
     for arm in index.arms:
-        if arm.search:
-            for trial in arm.search.trials:
-                yield from _setting(store, index, arm, trial)
-        yield from _setting(store, index, arm, None)
+        for trial in [*(arm.search.trials if arm.search else ()), None]:
+            below += _setting(store, index, arm, trial)
+    finals = [run.status for run in below if run.parent == index.id and run.tags["kshot.role"] == "final"]
+    lost = "FAILED" in finals or any(arm.search and arm.search.finished and not arm.runs for arm in index.arms)
+    status = "FAILED" if lost else "FINISHED" if finals == ["FINISHED"] * len(index.arms) else "SCHEDULED"
+    tags = {"kshot.level": "study", "mlflow.note.content": index.description[:4000]}
+    yield Run(index.id, None, index.name, status, tags)
+    yield from below
 
 
 def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | None) -> Iterator[Run]:
@@ -57,11 +54,7 @@ def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | No
         state = "failed" if any(result.state != "complete" for result in results) else state
         key, name, split = digest(place, keys), arm.label, "test"
     name = f"{arm.dataset}: {name}"
-    tags = {
-        "kshot.role": "search" if trial else "final",
-        "kshot.dataset": arm.dataset,
-        "kshot.method": arm.method,
-    }
+    tags = {"kshot.role": "search" if trial else "final", "kshot.dataset": arm.dataset, "kshot.method": arm.method}
     settings = {path: show(value) for path, value in paths.flatten(results[0].job["method"]).items()}
     params = {"dataset": arm.dataset, "method": arm.method} | settings
 
@@ -70,10 +63,7 @@ def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | No
         mean, ci95 = interval([result.metrics[metric] for result in results])
         metrics.append((f"{split}/{metric}/mean", mean, 0))
         metrics += [(f"{split}/{metric}/ci95", ci95, 0)] if len(results) > 1 else []
-    times = (
-        min(result.started for result in results),
-        max(result.started + result.seconds for result in results),
-    )
+    times = (min(result.started for result in results), max(result.started + result.seconds for result in results))
     notes: dict[str, Any] = {"kshot.level": "setting", "kshot.state": state}
     if trial:
         notes |= {"kshot.searched": describe(trial.params), "kshot.cause": trial.cause or ""}
@@ -93,13 +83,4 @@ def _seed(
     notes |= {"kshot.result": result.key} | {f"environment.{k}": v for k, v in result.environment.items()}
     times = result.started, result.started + result.seconds
     status = _STATUS[result.state]
-    return Run(
-        key,
-        parent,
-        f"{name}, seed {seed}",
-        status,
-        tags | notes,
-        params | {"seed": str(seed)},
-        metrics,
-        times,
-    )
+    return Run(key, parent, f"{name}, seed {seed}", status, tags | notes, params | {"seed": str(seed)}, metrics, times)

@@ -38,24 +38,8 @@ def serve(store: Store, port: int) -> None:
     if not store.in_use():  # a running study has a writer already
         with tracking.Tracker(store):
             log.info("Bringing MLflow up to date.")
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "mlflow",
-        "server",
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-    ]
-    command += [
-        "--no-serve-artifacts",
-        "--default-artifact-root",
-        (store.folder / "mlflow-artifacts").as_uri(),
-    ]
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", str(port), "--workers", "1"]
+    command += ["--no-serve-artifacts", "--default-artifact-root", (store.folder / "mlflow-artifacts").as_uri()]
     with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryFile() as output:
         # The server calls the Docker daemon if it finds `docker` on its PATH.
         environment = dict(os.environ) | tracking.OFFLINE | {"PATH": empty, "MLFLOW_BACKEND_STORE_URI": uri}

@@ -60,10 +60,7 @@ class Writer:
         start, end = (int(1000 * moment) for moment in run.times or (time.time(),) * 2)
         if run.key not in self.known:
             found_by = {"kshot.study": study, "kshot.key": run.key}
-            self.known[run.key] = (
-                self.client.create_run(self.experiment, start, found_by, run.name).info.run_id,
-                {},
-            )
+            self.known[run.key] = (self.client.create_run(self.experiment, start, found_by, run.name).info.run_id, {})
         run_id, content = self.known[run.key][0], digest(asdict(run))
         if self.known[run.key][1].get("kshot.content") == content or run_id in self.deleted:
             return
@@ -102,9 +99,14 @@ def _prepare_database(database: Path, artifacts: str) -> None:
             MlflowClient(tracking.sqlite_uri(partial))
     # Artifact locations are absolute, so they must follow a folder that was moved or copied.
     with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        connection.execute("UPDATE experiments SET artifact_location = ?1 WHERE artifact_location != ?1", [artifacts])
-        moved = "?1 || '/' || run_uuid || '/artifacts'"
-        connection.execute(f"UPDATE runs SET artifact_uri = {moved} WHERE artifact_uri != {moved}", [artifacts])
+        ours = "experiment_id IN (SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE key = 'kshot.study')"
+        for table, column, place in [
+            ("experiments", "artifact_location", "?1"),
+            ("runs", "artifact_uri", "?1 || '/' || run_uuid || '/artifacts'"),
+        ]:
+            connection.execute(
+                f"UPDATE {table} SET {column} = {place} WHERE {column} != {place} AND {ours}", [artifacts]
+            )
 
 
 def _listen(prodded: threading.Event, closed: threading.Event) -> None:

@@ -1,11 +1,20 @@
 from typing import ClassVar
 
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
 
 _WIDTH, _BLOCKS = 64, 4
+
+
+def conv_block(channels: int, *, pool: bool = True, padding: int = 1) -> nn.Sequential:
+    # ReLU commutes with the pool, and after it has a quarter of the values to touch.
+    return nn.Sequential(
+        nn.Conv2d(channels, _WIDTH, 3, padding=padding, bias=False),
+        nn.BatchNorm2d(_WIDTH),
+        nn.MaxPool2d(2) if pool else nn.Identity(),
+        nn.ReLU(inplace=True),
+    )
 
 
 class Conv64(Backbone):
@@ -16,14 +25,9 @@ class Conv64(Backbone):
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        inputs = [dimensions.channels] + [_WIDTH] * (_BLOCKS - 1)
-        self.conv = nn.ModuleList(nn.Conv2d(channels, _WIDTH, 3, padding=1, bias=False) for channels in inputs)
-        self.bn = nn.ModuleList(nn.BatchNorm2d(_WIDTH) for _ in inputs)
-        self.features = _WIDTH * (dimensions.image_size // 2**_BLOCKS) ** 2
-
-    def forward(self, images: Tensor) -> Tensor:
-        maps = (images - 0.45) / 0.225
-        for conv, bn in zip(self.conv, self.bn, strict=True):
-            # ReLU commutes with the pool, and after it has a quarter of the values to touch.
-            maps = F.max_pool2d(bn(conv(maps)), 2).relu_()
-        return maps.flatten(1)
+        # For a head that reads maps the last two pools come after the blocks, so the vectors keep their size.
+        late_pools = 2 if dimensions.maps else 0
+        self.blocks = nn.ModuleList(
+            conv_block(_WIDTH if at else dimensions.channels, pool=at < _BLOCKS - late_pools) for at in range(_BLOCKS)
+        )
+        self.pool = nn.Sequential(*(nn.MaxPool2d(2) for _ in range(late_pools)), nn.Flatten())

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from kshot_trainables.data.source import Contents, DataSet, Split, SplitName
-from kshot_trainables.evaluation import Rows
+from kshot_trainables.episodes import Rows
 from kshot_trainables.files import atomic
-from kshot_trainables.parts import Dimensions
 from kshot_trainables.settings import Settings
 
 log = logging.getLogger("kshot")
@@ -33,16 +32,12 @@ class Data(Settings):
     def of(cls, dataset: DataSet, contents: Contents) -> Self:
         splits = {
             name: SplitRef(fingerprint=split.fingerprint, classes=len(split.counts), images=sum(split.counts))
-            for name, split in contents.splits.items()
+            for name, split in contents.with_union().items()
         }
         return cls(channels=dataset.channels, image_size=dataset.image_size, splits=splits)
 
     def without_test(self) -> Self:
         return self.model_copy(update={"splits": {name: ref for name, ref in self.splits.items() if name != "test"}})
-
-    @property
-    def dimensions(self) -> Dimensions:
-        return Dimensions(self.channels, self.image_size, self.splits["train"].classes)
 
 
 def _paths(stages: Path, fingerprint: str) -> tuple[Path, Path]:

@@ -14,6 +14,8 @@ from kshot_trainables.settings import Refusal
 
 VERSION = 1
 
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
 # HEIC is listed so that a phone's photos are refused by name, not passed over.
 _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
@@ -27,8 +29,12 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as listing:
             visible = [entry for entry in listing if entry.name[0] != "." and entry.name not in _LITTER]
+        for entry in visible:
+            entry.is_dir()  # raises on a loop of links, and keeps its answer for the caller
     except OSError as error:
-        raise Refusal(f"{folder} cannot be listed ({error.strerror}). Restore it.", "path") from error
+        raise Refusal(
+            f"{folder} cannot be listed ({error.strerror}). Restore it, or mend its links.", "path"
+        ) from error
     return sorted(visible, key=lambda entry: canonical(entry.name))
 
 
@@ -53,9 +59,13 @@ def hash_file(path: str) -> str:
         raise Refusal(f"{path} cannot be read ({error.strerror}). Restore or remove it.", "path") from error
 
 
-def _decode(path: str, size: int, channels: int) -> Pixels:
+def _decode(path: str, size: int, channels: int, box: Box | None) -> Pixels:
     with Image.open(path) as file:
         image = ImageOps.exif_transpose(file)
+    if box:
+        if box[0] + box[2] > 2 * image.width or box[1] + box[3] > 2 * image.height:
+            raise ValueError("its box lies outside it, so it has been resized or cropped already")
+        image = image.crop((max(box[0], 0), max(box[1], 0), min(box[2], image.width), min(box[3], image.height)))
     if image.mode.startswith("I;16"):  # Pillow's own conversion clips these at 255
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -66,12 +76,12 @@ def _decode(path: str, size: int, channels: int) -> Pixels:
     return np.asarray(image).reshape(size, size, channels)
 
 
-def decode_files(paths: Sequence[str], into: Pixels) -> None:
+def decode_files(paths: Sequence[str], into: Pixels, boxes: Sequence[Box] | None = None) -> None:
     def decode_all(rows: range) -> list[str]:
         failures = []
         for row in rows:
             try:
-                into[row] = _decode(paths[row], into.shape[1], into.shape[3])
+                into[row] = _decode(paths[row], into.shape[1], into.shape[3], boxes[row] if boxes else None)
             except Exception as error:  # each of Pillow's decoders has exceptions of its own
                 failures.append(f"{paths[row]} ({str(error).replace(repr(paths[row]), '').strip()})")
         return failures

@@ -1,5 +1,6 @@
 """What a data set is: three splits of classes, known by their content before any image is decoded."""
 
+import os
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pydantic import Field
 from kshot_trainables.files import digest
 from kshot_trainables.settings import Count, Refusal, Settings
 
-SplitName = Literal["train", "val", "test"]
+SplitName = Literal["train", "val", "test", "train+val"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 Pixels = NDArray[np.uint8]  # [images, height, width, channels]
 ImageSize = Annotated[Count, Field(le=1024)]
@@ -31,6 +32,21 @@ class Split:
 class Contents:
     splits: dict[SplitName, Split]
     ignored: Sequence[Path] = ()  # files that are no image of any class
+    note: str = ""  # what a reader of the results must know of the images
+    duplicates: int = 0  # files that repeat another, byte for byte
+
+    def with_union(self) -> dict[SplitName, Split]:
+        """The splits, and also training and validation classes as one."""
+        train, val = self.splits["train"], self.splits["val"]
+
+        def decode(into: Pixels) -> None:
+            train.decode(into[: sum(train.counts)])
+            val.decode(into[sum(train.counts) :])
+
+        union = Split(
+            train.names + val.names, train.counts + val.counts, digest(train.fingerprint, val.fingerprint), decode
+        )
+        return self.splits | {"train+val": union}
 
 
 class DataSet(Settings):
@@ -50,8 +66,8 @@ class OnDisk(DataSet):
     path: Path
 
     def root(self) -> Path:
-        if not self.path.is_dir():
-            problem = "is not a folder" if self.path.exists() else "does not exist"
+        if not os.path.isdir(self.path):  # noqa: PTH112 (Path raises if the name is too long)
+            problem = "is not a folder" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
             raise Refusal(f"{self.path} {problem}. Point path, or --data, at the data set's folder.", "path")
         return self.path
 
@@ -70,11 +86,7 @@ def some(items: Sequence[object], most: int = 3) -> str:
 def split_classes(names: Sequence[str], val: int, test: int, seed: int) -> dict[SplitName, list[str]]:
     """Deal out classes by a hash of their names, so the order of a listing does not matter."""
     dealt = sorted(names, key=lambda name: digest(seed, name))
-    return {
-        "train": sorted(dealt[val + test :]),
-        "val": sorted(dealt[:val]),
-        "test": sorted(dealt[val : val + test]),
-    }
+    return {"train": sorted(dealt[val + test :]), "val": sorted(dealt[:val]), "test": sorted(dealt[val : val + test])}
 
 
 def refuse_shared_classes(names: dict[SplitName, list[str]]) -> None:

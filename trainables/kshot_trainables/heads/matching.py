@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kshot_trainables.parts import Head, HeadSettings, Outputs
+from kshot_trainables.parts import Head, HeadSettings, Outputs, WeightedSettings
 from kshot_trainables.settings import Positive
 
 
 class MatchingNetwork(Head):
     """Matching Networks: cosine attention over all support examples, summed by class (Vinyals et al. 2016)."""
 
-    class Settings(HeadSettings):
+    class Settings(HeadSettings, WeightedSettings):
         reads_prototypes: ClassVar[bool] = False
         temperature: Positive = 0.1
 

@@ -1,23 +1,25 @@
 import math
+from typing import Literal
 
 from torch import Tensor
 
-from kshot_trainables.parts import Dimensions, Head, HeadSettings, Outputs
+from kshot_trainables.distances import root, squared_distances
+from kshot_trainables.parts import Dimensions, Head, HeadSettings, Outputs, WeightedSettings
 from kshot_trainables.settings import Positive
 
 
 class ProtoNet(Head):
-    """Prototypical Networks: minus the squared distance to each prototype (Snell et al. 2017)."""
+    """Prototypical Networks: minus the distance to each prototype (Snell et al. 2017)."""
 
-    class Settings(HeadSettings):
+    class Settings(HeadSettings, WeightedSettings):
+        distance: Literal["squared", "plain"] = "squared"
         temperature: Positive | None = None
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.temperature = settings.temperature or math.sqrt(dimensions.features)
+        self.squared = settings.distance == "squared"
+        self.temperature = settings.temperature or (math.sqrt(dimensions.features) if self.squared else 1.0)
 
     def forward(self, outputs: Outputs) -> Tensor:
-        query, prototypes = outputs.inputs.query, outputs.prototypes
-        # Expanded, so that no [E, Q, N, D] difference is ever stored.
-        norms = query.square().sum(2)[:, :, None] + prototypes.square().sum(2)[:, None]
-        return (2 * query @ prototypes.mT - norms) / self.temperature
+        distances = squared_distances(outputs.inputs.query, outputs.prototypes)
+        return -(distances if self.squared else root(distances)) / self.temperature

@@ -2,28 +2,36 @@ from torch import Tensor
 
 from kshot_trainables.episodes import Episodes, Inputs
 from kshot_trainables.feature_map import FeatureMapSettings, feature_map
-from kshot_trainables.parts import Dimensions, Outputs, Prototypes
+from kshot_trainables.parts import Dimensions, LearnedSettings, Outputs, Prototypes
 from kshot_trainables.settings import Share
 
 
 class ClassPrototypeHallucination(Prototypes):
     """CPH: mixes the mean with prototypes that hξ predicts from single examples (Kozerawski, Eqs. 4.4-4.6)."""
 
-    class Settings(FeatureMapSettings):
+    class Settings(FeatureMapSettings, LearnedSettings):
         alpha: Share = 0.5
+
+        @property
+        def has_a_gradient(self) -> bool:
+            return self.joint or self.weight > 0  # jointly, the head's loss reaches hξ too
 
     settings: Settings
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.hallucinator = feature_map(settings, dimensions.features)
+        # On maps, hξ acts on the channels at each position: one layer over a whole map would have 800 M weights.
+        self.width = dimensions.map_shape[2] if dimensions.maps else dimensions.features
+        self.hallucinator = feature_map(settings, self.width)
+
+    def _hallucinate(self, support: Tensor) -> Tensor:
+        return self.hallucinator(support.reshape(-1, self.width)).view(support.shape)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return inputs.class_mean(inputs.support.lerp(self.hallucinator(inputs.support), self.settings.alpha))
+        return inputs.class_mean(inputs.support.lerp(self._hallucinate(inputs.support), self.settings.alpha))
 
     def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
-        inputs = outputs.inputs
+        inputs = outputs.compared
         # The mean is a target, not something to move towards the prediction.
         target = inputs.class_mean(inputs.support).detach()[:, :, None]
-        error = (self.hallucinator(inputs.support) - target).square()
-        return self.settings.weight * inputs.class_mean(error).mean()
+        return inputs.class_mean((self._hallucinate(inputs.support) - target).square()).mean()

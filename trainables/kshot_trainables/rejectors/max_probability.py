@@ -1,6 +1,4 @@
-from typing import Literal
-
-from kshot_trainables.parts import Outputs, Rejector, RejectorSettings, Verdict
+from kshot_trainables.parts import HeadSettings, Outputs, Rejector, RejectorSettings, Verdict
 from kshot_trainables.tasks import Task
 
 
@@ -8,10 +6,10 @@ class MaxProbability(Rejector):
     """The largest softmax probability (Hendrycks and Gimpel 2017)."""
 
     class Settings(RejectorSettings):
-        # Training calibration uses one-class episodes, where this score is undefined.
-        calibration: Literal["none", "validation"] = "none"
+        def has_own_threshold(self, head: HeadSettings) -> bool:
+            return False
 
-        def cannot(self, task: Task) -> str | None:
+        def cannot(self, task: Task, shot: int) -> str | None:
             return "a softmax over one class is always 1" if task == "one_class" else None
 
     def forward(self, outputs: Outputs) -> Verdict:

@@ -1,4 +1,4 @@
-from kshot_trainables.parts import Calibration, Outputs, Rejector, RejectorSettings, Verdict
+from kshot_trainables.parts import Calibration, HeadSettings, Outputs, Rejector, RejectorSettings, Verdict
 
 
 class Threshold(Rejector):
@@ -6,6 +6,9 @@ class Threshold(Rejector):
 
     class Settings(RejectorSettings):
         calibration: Calibration = "validation"
+
+        def has_own_threshold(self, head: HeadSettings) -> bool:
+            return head.gives_odds
 
     def forward(self, outputs: Outputs) -> Verdict:
         return Verdict(outputs.logits.amax(2), outputs.logits)

@@ -1,0 +1,51 @@
+"""Seconds for each method to test 1,000 episodes from cached features, on one core.
+
+    python benchmarks/methods.py [NAME ...]
+
+The features are random, in the shape of miniImageNet's test split under Conv64. No part is fitted.
+"""
+
+import sys
+import time
+
+import torch
+
+from kshot_trainables import evaluation, hardware
+from kshot_trainables.catalogue import CATALOGUE
+from kshot_trainables.episodes import Rows
+from kshot_trainables.method import Method
+from kshot_trainables.model import Model
+from kshot_trainables.parts import Dimensions
+from kshot_trainables.tasks import Task, Test
+
+CLASSES, IMAGES, EPISODES = 20, 600, 1000
+TASKS: dict[str, tuple[Task, ...]] = {
+    "prototypes": ("closed_set",),
+    "head": ("closed_set",),
+    "rejector": ("one_class", "open_set"),
+}
+
+
+def features(width: int) -> Rows:
+    torch.manual_seed(0)
+    values = (0.3 * torch.randn(CLASSES, 1, width) + torch.randn(CLASSES, IMAGES, width)).relu_()
+    return Rows(values.flatten(0, 1).bfloat16(), torch.full((CLASSES,), IMAGES))
+
+
+def main(names: list[str]) -> None:
+    for kind, tasks in TASKS.items():
+        for name in (name for name in CATALOGUE[kind] if name in names or not names):
+            method = Method.model_validate({kind: name})
+            model = Model(method, Dimensions(3, 84, 64), 0, torch.device("cpu"))
+            rows, cells = features(sum(model.widths.values())), []
+            for task in tasks:
+                for shot in (shot for shot in (1, 5) if not method.cannot(task, shot)):
+                    started = time.perf_counter()
+                    evaluation.evaluate(model, rows, Test.of(task, 5, shot, 15, 5, EPISODES), 0, threshold=0.0)
+                    cells.append(f"{task} {shot}-shot {time.perf_counter() - started:5.2f}")
+            print(f"{kind:10} {name:16}", "   ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    with hardware.repeatable("cpu"):
+        main(sys.argv[1:])

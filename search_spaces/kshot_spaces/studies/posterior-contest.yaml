@@ -1,0 +1,28 @@
+name: posterior-contest
+description: >-
+  Posterior against the thesis's best methods, with the same backbone, training episodes, calibration and tests, on a
+  budget for two cores. Raise train.episodes and train.way to come nearer to the thesis's.
+datasets:
+  mini: {type: mini_imagenet, path: mini-imagenet}
+  cub: {type: cub, path: cub-cropped}
+  omniglot: {type: omniglot, path: omniglot}
+backbone: conv64
+train: {episodes: 600, way: 8, shot: 5, query: 5, validation: {count: 2, episodes: 300}}
+methods:
+  # These two train jointly with a backbone of their own, as in the thesis's Table 5.1.
+  CPH + OCML:
+    prototypes: {type: cph, alpha: 0.75}
+    rejector: {type: ocml, calibration: validation}
+  CPH + Meta-BCE:
+    prototypes: {type: cph, alpha: 0.75}
+    rejector: {type: meta_bce, calibration: validation}
+  # The rest share ProtoNet's backbone.
+  ProtoNet: {rejector: threshold}
+  CPH + OCML, frozen:
+    prototypes: {type: cph, alpha: 0.75, frozen: {episodes: 1000}}
+    rejector: {type: ocml, calibration: validation, frozen: {episodes: 1000, lr: 0.01}}
+  Centred cosine: {head: cosine, rejector: threshold}
+  Posterior: {head: posterior, rejector: {type: posterior, calibration: validation}}
+  Posterior, one calibration: {head: posterior, rejector: posterior}
+test: {tasks: [closed_set, one_class, open_set], way: 5, shot: [1, 5], query: 15, unknown: 5, episodes: 1000}
+seeds: 5

@@ -1,0 +1,120 @@
+"""Settings that would silently do nothing. Each is a mistake that would end as a mislabelled number."""
+
+import itertools
+import logging
+
+from kshot.document import Document, Keys
+from kshot.recipe import Recipe, of_the_test
+from kshot.schema import StudyFile
+from kshot_spaces import paths
+from kshot_spaces.space import Params
+from kshot_trainables.metrics import NEED_A_DECISION
+from kshot_trainables.settings import choose_from
+
+log = logging.getLogger("kshot")
+
+Points = list[tuple[Recipe, Params]]  # each method at each point of the grid
+
+
+def check(document: Document, file: StudyFile, points: Points) -> None:
+    _unused_keys(document, file, points)
+    for recipe, point in points:
+        _overlaps(recipe, point)
+        if _searched(recipe, point):
+            _blind_search(recipe, point)
+    _overridden_changes(document, points)
+    _look_alikes(points)
+    search = file.search
+    if search and search.sampler == "tpe" and search.trials <= max(search.startup, search.parallel):
+        log.warning("search.trials is not above search.startup and search.parallel, so every trial is random.")
+
+
+def _searched(recipe: Recipe, point: Params) -> set[str]:
+    return {path for params in recipe.space(point).corners for path in params}
+
+
+def _unused_keys(document: Document, file: StudyFile, points: Points) -> None:
+    """A key of a grid or a space that no method has is a misspelling."""
+    asked: dict[Keys, Points] = {("grid", path): points for path in file.grid}
+    used: set[Keys] = {("grid", path) for _, point in points for path in point}
+    for recipe, point in points:
+        section = recipe.search_keys("space")
+        used |= {(*section, path) for path in _searched(recipe, point)}
+        if not isinstance(paths.get(document.values, section), str):  # a built-in space offers more than is needed
+            for path in recipe.dimensions:
+                asked.setdefault((*section, path), []).append((recipe, point))
+    for keys, methods in asked.items():
+        if keys[-1] in ("test", "test.tasks", "test.way", "test.shot"):
+            raise document.error(keys, "tasks, ways and shots have columns of their own. List them under test.")
+        if keys not in used:
+            settings = {path for recipe, point in methods for path in paths.flatten(recipe.resolve(point).document())}
+            if keys[-1] in settings:
+                raise document.error(keys, "this has no effect on any method. Check its conditions, or remove it.")
+            raise document.error(keys, f"no method has this setting. {choose_from(keys[-1], sorted(settings))}")
+    if file.search and all(keys[0] == "grid" for keys in used):
+        raise document.error(("search", "space"), "there is nothing to search. Name settings that the methods have.")
+    if "test.unknown" in file.grid and "open_set" not in file.test.tasks:
+        raise document.error(("grid", "test.unknown"), "only open_set tests have this. Add it to test.tasks.")
+
+
+def _overlaps(recipe: Recipe, point: Params) -> None:
+    """A row is labelled with its grid values, so nothing may replace one."""
+    for key, value in point.items():
+        stated = paths.flatten({key: value})
+        for other in [*_searched(recipe, point), *(other for other in point if other != key)]:
+            if any(paths.within(leaf, other) for leaf in stated) and not (other in point and paths.within(key, other)):
+                who = f"grid.{other}" if other in point else "the search"
+                raise recipe.document.error(("grid", key), f"{who} sets this too. Remove it from one of them.")
+
+
+def _blind_search(recipe: Recipe, point: Params) -> None:
+    """A setting that cannot move the objective would be chosen at random, and reported as tuned."""
+    document = recipe.document
+    if recipe.search_setting("maximize") is None:
+        raise document.error(
+            ("search", "maximize"), "this key is missing. Add one like closed_set/5way-1shot/accuracy."
+        )
+    objective, corners = recipe.objective, recipe.space(point).corners
+    rejectors = [recipe.resolve(point | params).rejector for params in corners]
+    for path in sorted(_searched(recipe, point)):
+        if path == "train.classes":
+            message = "a search scores on validation classes, so it cannot train on them. Put this in the grid."
+            raise document.error((*recipe.search_keys("space"), path), message)
+        unseen = objective.task == "closed_set" and not any(rejector and rejector.joint for rejector in rejectors)
+        undecided = path == "rejector.calibration" and (objective.task, objective.name) not in NEED_A_DECISION
+        if undecided or (unseen and paths.within(path, "rejector")):
+            raise document.error(
+                recipe.search_keys("maximize"),
+                f"{path} of method {recipe.label!r} cannot change {objective}. Give the method a search.maximize of "
+                "its own, such as one_class/1way-1shot/accuracy.",
+            )
+
+
+def _overridden_changes(document: Document, points: Points) -> None:
+    for keys in document.changed:
+        shared = keys[0] in ("train", "backbone", "test")
+        if not shared and not (keys[0] == "methods" and keys[2:] and keys[2] != "search"):
+            continue
+        inner = keys if shared else keys[2:]
+        path, reached, overridden = ".".join(map(str, inner)), False, {}
+        for recipe, point in (pair for pair in points if shared or pair[0].label == keys[1]):
+            if path in point or path in paths.flatten(point):
+                overridden[recipe.label] = "the grid"
+            elif path in _searched(recipe, point):
+                overridden[recipe.label] = "the search"
+            elif shared and not of_the_test(path) and not isinstance(paths.get(recipe.own, inner), dict | paths.Absent):
+                overridden[recipe.label] = "the method's own value"
+            else:
+                reached = True
+        if overridden and not reached:
+            by = next(iter(overridden.values()))
+            raise document.error(keys, f"{by} replaces this. Change it there, or remove it there with KEY=null.")
+        for label, by in overridden.items():
+            log.warning("--set %s does not reach method %r, where %s replaces it.", path, label, by)
+
+
+def _look_alikes(points: Points) -> None:
+    methods = {recipe.label: recipe for recipe, _ in points if not recipe.matched_shot}
+    for first, second in itertools.combinations(methods.values(), 2):
+        if first.resolve({}) == second.resolve({}) and first.own_search == second.own_search:
+            log.warning("Methods %r and %r have the same settings: a label selects nothing.", first.label, second.label)

@@ -1,0 +1,41 @@
+from typing import ClassVar, Literal
+
+from torch import nn
+
+from kshot_trainables.backbones.pooling import GlobalAverage
+from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
+
+
+class _Settings(BackboneSettings):
+    stem: Literal["imagenet", "small"] = "imagenet"
+
+
+class _ResNet(Backbone):
+    """torchvision's network of the same name, with random weights and without its classifier."""
+
+    def __init__(self, settings: _Settings, dimensions: Dimensions) -> None:
+        from torchvision import models  # takes seconds, so not before a network is built
+
+        super().__init__(settings, dimensions)
+        network, large = models.get_model(settings.type, zero_init_residual=True), settings.stem == "imagenet"
+        size, stride = (7, 2) if large else (3, 1)
+        first = nn.Conv2d(dimensions.channels, 64, size, stride, size // 2, bias=False)
+        nn.init.kaiming_normal_(first.weight, mode="fan_out", nonlinearity="relu")
+        stem = nn.Sequential(first, network.bn1, network.relu, network.maxpool if large else nn.Identity())
+        self.blocks = nn.ModuleList([stem, network.layer1, network.layer2, network.layer3, network.layer4])
+        self.pool = GlobalAverage()
+
+
+class ResNet18(_ResNet):
+    """ResNet-18, with 512 features (He et al. 2016)."""
+
+    class Settings(_Settings):
+        relative_time: ClassVar[float] = 2.5
+
+
+class ResNet50(_ResNet):
+    """ResNet-50, with 2,048 features (He et al. 2016)."""
+
+    class Settings(_Settings):
+        relative_time: ClassVar[float] = 6.0
+        relative_memory: ClassVar[float] = 3.0

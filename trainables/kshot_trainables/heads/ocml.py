@@ -1,0 +1,26 @@
+from typing import ClassVar
+
+from torch import Tensor
+
+from kshot_trainables.episodes import Episodes
+from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.one_class import balanced_bce, ocml_logits
+from kshot_trainables.parts import Dimensions, Head, HeadSettings, LearnedSettings, Outputs
+
+
+class OcmlEnsemble(Head):
+    """The OCML ensemble: each class's one-class classifier is its score (Kozerawski, §4.3.1 and §5.3.1)."""
+
+    class Settings(FeatureMapSettings, HeadSettings, LearnedSettings):
+        reads_prototypes: ClassVar[bool] = False
+        gives_odds: ClassVar[bool] = True
+
+    def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        self.transfer = feature_map(settings, dimensions.features)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return ocml_logits(self.transfer, outputs.inputs)
+
+    def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
+        return balanced_bce(outputs.logits, truth)

@@ -1,0 +1,23 @@
+from typing import ClassVar
+
+from torch import Tensor
+
+from kshot_trainables.parts import Dimensions, FrozenFeatures, Head, HeadSettings, Outputs
+from kshot_trainables.plda import Plda, PldaSettings
+
+
+class PosteriorHead(Head):
+    """Posterior: the log-likelihood ratio of each class under PLDA, which allows for the number of shots."""
+
+    class Settings(PldaSettings, HeadSettings):
+        reads_prototypes: ClassVar[bool] = False
+
+    def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        self.plda = Plda(settings, dimensions.features)
+
+    def fit(self, frozen: FrozenFeatures) -> None:
+        self.plda.fit(frozen.training)
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        return self.plda.log_ratios(outputs.inputs.map(self.plda.project))

@@ -1,0 +1,64 @@
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kshot_trainables.backbones.conv64 import conv_block
+from kshot_trainables.episodes import UNKNOWN, Episodes
+from kshot_trainables.one_class import own_class
+from kshot_trainables.parts import Dimensions, Head, HeadSettings, Outputs, WeightedSettings
+from kshot_trainables.settings import Width
+
+_VALUES_IN_A_BATCH = {"cpu": 2**20, "cuda": 2**28}
+
+
+class RelationNet(Head):
+    """Relation Networks: a small network scores a prototype's map joined to a query's (Sung et al. 2018)."""
+
+    class Settings(HeadSettings, WeightedSettings):
+        learns: ClassVar[bool] = True
+        reads_maps: ClassVar[bool] = True
+        width: Width = 8
+
+    def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        self.map_shape = side, _, channels = dimensions.map_shape
+        padding, blocks = int(side < 10), []  # as published, there is none where the maps can spare the border
+        for inputs in (2 * channels, 64):
+            side += 2 * padding - 2
+            blocks.append(conv_block(inputs, pool=side > 1, padding=padding))
+            side = max(1, side // 2)
+        first, *rest = blocks[0]
+        assert isinstance(first, nn.Conv2d)
+        self.first = first
+        hidden, last = nn.Linear(64 * side**2, settings.width), nn.Linear(settings.width, 1)
+        # Most pairs are unrelated. From a score of one half, the first steps push every pair down, which often
+        # kills all of the few hidden units for good.
+        nn.init.ones_(hidden.bias)
+        nn.init.zeros_(last.weight)
+        nn.init.constant_(last.bias, -2.0)
+        self.rest = nn.Sequential(*rest, blocks[1], nn.Flatten(), hidden, nn.ReLU(), last)
+
+    def _convolve(self, flat: Tensor, weight: Tensor) -> Tensor:
+        """[E, M, height × width × channels] -> [E, M, height, width, 64]."""
+        maps = flat.reshape(-1, *self.map_shape).permute(0, 3, 1, 2)
+        return F.conv2d(maps, weight, padding=self.first.padding).permute(0, 2, 3, 1).unflatten(0, flat.shape[:2])
+
+    def forward(self, outputs: Outputs) -> Tensor:
+        # A convolution of joined maps is a sum of two, so each map is convolved once and not once for each pair.
+        for_prototypes, for_queries = self.first.weight.chunk(2, 1)
+        prototypes = self._convolve(outputs.prototypes, for_prototypes)[:, None]
+        queries = self._convolve(outputs.compared.query, for_queries)[:, :, None]
+        # BatchNorm learns from all pairs at once. A test takes as many as fit in the cache.
+        size = queries.shape[1] if self.training else _VALUES_IN_A_BATCH[queries.device.type] // prototypes.numel()
+        scores = []
+        for some in queries.split(max(1, size), 1):
+            pairs = some + prototypes
+            scores.append(self.rest(pairs.flatten(0, 2).permute(0, 3, 1, 2)).view(pairs.shape[:3]))
+        return torch.cat(scores, 1)
+
+    def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
+        errors = (outputs.logits.sigmoid() - own_class(truth, outputs.logits.shape[2])).square().mean(2)
+        known = truth.labels != UNKNOWN
+        return (errors * known).sum() / known.sum()

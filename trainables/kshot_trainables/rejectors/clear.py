@@ -1,0 +1,27 @@
+from torch import Tensor
+
+from kshot_trainables.episodes import Episodes
+from kshot_trainables.one_class import OneClassEnsemble
+from kshot_trainables.parts import Dimensions, Outputs, RejectorSettings
+from kshot_trainables.solvers import linear_svm
+from kshot_trainables.svm_regression import SvmRegression, SvmRegressionSettings
+from kshot_trainables.tasks import Task
+
+
+class Clear(SvmRegression, OneClassEnsemble):
+    """CLEAR: gθ predicts a class's one-against-rest SVM from a single image (Kozerawski, Eqs. 3.8 and 3.9)."""
+
+    class Settings(SvmRegressionSettings, RejectorSettings):
+        def cannot(self, task: Task, shot: int) -> str | None:
+            return "CLEAR takes exactly one shot" if shot > 1 else None
+
+    def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions, inputs=dimensions.features)
+
+    def class_scores(self, outputs: Outputs) -> Tensor:
+        inputs = outputs.inputs
+        return linear_svm.decide(self.scale * self.network(inputs.class_mean(inputs.support)), inputs.query)
+
+    def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
+        """Each support image of a training episode is an example of its own."""
+        return self.regression_error(self.scale * self.network(outputs.inputs.support), truth.classes[..., None])

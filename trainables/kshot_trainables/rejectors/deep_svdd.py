@@ -1,0 +1,61 @@
+"""E episodes, N classes, K shots, Q queries, D features, H hidden units, O outputs."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from kshot_trainables.one_class import OneClassEnsemble
+from kshot_trainables.parts import Dimensions, HeadSettings, Outputs, RejectorSettings
+from kshot_trainables.settings import NonNegative, Positive, Whole, Width
+
+
+class DeepSvdd(OneClassEnsemble):
+    """Deep SVDD: a network for each class learns to map its support to one point (Ruff et al. 2018).
+
+    The network is relu(x W1) W2, with no bias or normalisation and a fixed centre, so it cannot collapse. Every
+    class starts from the same weights. Gradient descent keeps W1 of the form a W1₀ + supportᵀ A, so a step costs
+    K × K × H in place of K × D × H, and all classes of all episodes step together.
+    """
+
+    class Settings(RejectorSettings):
+        width: Width = 128
+        outputs: Width = 32
+        steps: Annotated[Whole, Field(ge=0)] = 30
+        lr: Positive = 0.1
+        weight_decay: NonNegative = 1e-3
+
+        def has_own_threshold(self, head: HeadSettings) -> bool:
+            return False
+
+    settings: Settings
+    first: Tensor
+    second: Tensor
+
+    def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
+        super().__init__(settings, dimensions)
+        # Scaled so that an input of length 1 gives a hidden layer and an output of about that length.
+        self.register_buffer("first", torch.randn(dimensions.features, settings.width) * (2 / settings.width) ** 0.5)
+        self.register_buffer("second", torch.randn(settings.width, settings.outputs) / settings.outputs**0.5)
+
+    def class_scores(self, outputs: Outputs) -> Tensor:
+        inputs, lr = outputs.inputs, self.settings.lr
+        support = inputs.support.where(inputs.mask[..., None], 0)
+        share = (inputs.mask / inputs.mask.sum(2, keepdim=True))[..., None]
+        # Each class's inputs are scaled to a mean square length of 1, so that one lr suits any backbone.
+        length = (share * support.square()).sum((2, 3), keepdim=True).sqrt().clamp(min=1e-6)
+        support = support / length
+        gram, start = support @ support.mT, support @ self.first  # [E, N, K, K], [E, N, K, H]
+        centre = (share * (start.relu() @ self.second)).sum(2, keepdim=True)
+        kept, mix, second = 1.0, torch.zeros_like(start), self.second.expand(*start.shape[:2], -1, -1)
+        decay = 1 - lr * self.settings.weight_decay
+        for _ in range(self.settings.steps):
+            hidden = (kept * start + gram @ mix).relu()
+            error = 2 * lr * share * (hidden @ second - centre)
+            kept, mix = decay * kept, decay * mix - (error @ second.mT) * (hidden > 0)
+            second = decay * second - hidden.mT @ error
+        overlap = (support.flatten(1, 2) @ inputs.query.mT).unflatten(1, support.shape[1:3]).mT  # [E, N, Q, K]
+        hidden = (kept * (inputs.query @ self.first)[:, None] + overlap @ mix).relu()
+        # The network is homogeneous, so this is in the features' own scale, in which classes can be compared.
+        return -(hidden @ second - length * centre).square().sum(3).mT

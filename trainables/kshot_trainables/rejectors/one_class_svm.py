@@ -1,0 +1,67 @@
+"""Two kernel machines, fitted to each class's support. E episodes, N classes, K shots, Q queries, D features."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from kshot_trainables.distances import squared_distances
+from kshot_trainables.episodes import Inputs
+from kshot_trainables.one_class import OneClassEnsemble
+from kshot_trainables.parts import Outputs, RejectorSettings
+from kshot_trainables.settings import Positive
+from kshot_trainables.solvers import simplex
+
+
+class _Settings(RejectorSettings):
+    nu: Annotated[Positive, Field(lt=1)] = 0.5
+    kernel: Literal["rbf", "linear"] = "rbf"
+    gamma: Positive | None = None
+
+
+def _kernels(inputs: Inputs, settings: _Settings) -> tuple[Tensor, Tensor, Tensor]:
+    """Among the support [E, N, K, K], from queries to it [E, N, Q, K], and of each query with itself [E, 1, Q]."""
+    support, query = inputs.support.double().where(inputs.mask[..., None], 0), inputs.query.double()
+
+    def by_class(pairs: Tensor) -> Tensor:
+        return pairs.unflatten(2, support.shape[1:3]).transpose(1, 2)
+
+    if settings.kernel == "linear":
+        return support @ support.mT, by_class(query @ support.flatten(1, 2).mT), query.square().sum(2)[:, None]
+    # By default scikit-learn's "scale": one over D times the variance of all of the class's values.
+    variance = inputs.class_mean(support.square()).mean(2) - inputs.class_mean(support).mean(2).square()
+    gamma = settings.gamma or 1 / (support.shape[3] * variance.clamp(min=1e-12))[..., None, None]
+    among = (-gamma * squared_distances(support, support)).exp()
+    across = (-gamma * by_class(squared_distances(query, support.flatten(1, 2)))).exp()
+    return among, across, torch.ones_like(query[:, None, :, 0])
+
+
+def _most_weight(inputs: Inputs, nu: float) -> Tensor:
+    return inputs.mask.double() / (nu * inputs.mask.sum(2, keepdim=True).double())
+
+
+class OneClassSvm(OneClassEnsemble):
+    """OCSVM: the hyperplane that best parts a class from the origin, in kernel space (Schölkopf et al. 2001)."""
+
+    Settings = _Settings
+
+    def class_scores(self, outputs: Outputs) -> Tensor:
+        among, across, _ = _kernels(outputs.inputs, self.settings)
+        most = _most_weight(outputs.inputs, self.settings.nu)
+        weights, level = simplex.minimise(among, torch.zeros_like(most), most)
+        return ((across @ weights[..., None])[..., 0] - level[..., None]).mT
+
+
+class Svdd(OneClassEnsemble):
+    """SVDD: the smallest sphere around a class (Tax and Duin 2004). With the RBF kernel it is OCSVM."""
+
+    class Settings(_Settings):
+        kernel: Literal["rbf", "linear"] = "linear"
+
+    def class_scores(self, outputs: Outputs) -> Tensor:
+        """The squared radius, minus the squared distance to the centre."""
+        among, across, own = _kernels(outputs.inputs, self.settings)
+        most = _most_weight(outputs.inputs, self.settings.nu)
+        weights, level = simplex.minimise(among, -among.diagonal(dim1=2, dim2=3) / 2, most)
+        return (2 * ((across @ weights[..., None])[..., 0] - level[..., None]) - own).mT

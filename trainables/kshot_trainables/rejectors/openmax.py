@@ -1,0 +1,42 @@
+import torch
+
+from kshot_trainables.distances import root, squared_distances
+from kshot_trainables.parts import Outputs, Rejector, RejectorSettings, Verdict
+from kshot_trainables.settings import Count, Way
+from kshot_trainables.solvers import weibull
+from kshot_trainables.tasks import Task
+
+
+class OpenMax(Rejector):
+    """OpenMax: moves activation to "unknown" as far as a query is an outlier to a class (Bendale and Boult 2016)."""
+
+    class Settings(RejectorSettings):
+        tail: Way = 20
+        ranks: Count = 10
+        leave_one_out: bool = True
+
+        def cannot(self, task: Task, shot: int) -> str | None:
+            if task == "one_class":
+                return "OpenMax weighs several classes against each other"
+            return "a Weibull distribution cannot be fitted to one shot" if shot == 1 else None
+
+    settings: Settings
+
+    def forward(self, outputs: Outputs) -> Verdict:
+        inputs, logits = outputs.inputs, outputs.logits.double()
+        means, shots = inputs.class_mean(inputs.support), inputs.mask.sum(2, keepdim=True)
+        spread = (inputs.support - means[:, :, None]).norm(dim=3).double()
+        if self.settings.leave_one_out:  # a few examples are much closer to their own mean than a query can be
+            spread = spread * shots / (shots - 1).clamp(min=1)
+        tail = spread.where(inputs.mask, -1).topk(min(self.settings.tail, spread.shape[2]), 2).values
+        shape, scale = weibull.fit(tail.clamp(min=1e-12), tail >= 0)
+        distances = root(squared_distances(inputs.query, means)).double()
+        outlier = -torch.expm1(-((distances / scale[:, None]) ** shape[:, None]))
+
+        ranks = min(self.settings.ranks, logits.shape[2])
+        rank = (logits[..., None, :] > logits[..., None]).sum(3)  # 0 for the best class
+        # The revision scales activations, so it needs them non-negative; the softmax ignores the shift.
+        activations = logits - logits.amin(2, keepdim=True)
+        moved = activations * outlier * (ranks - rank).clamp(min=0) / ranks
+        revised = activations - moved
+        return Verdict(revised.amax(2) - moved.sum(2), revised)

@@ -1,0 +1,1 @@
+"""Small fits, solved for every class of every episode at once."""

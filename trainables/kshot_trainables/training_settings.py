@@ -1,0 +1,53 @@
+"""The `train` section of a study file."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator
+
+from kshot_trainables.augmentation import Augmentation
+from kshot_trainables.optimisation import Optimisation, Optimiser
+from kshot_trainables.settings import Count, Positive, Settings, Way, switch
+from kshot_trainables.tasks import Metric, Test, metric_text
+
+
+class Validation(Settings):
+    """How a checkpoint is chosen. `Method.on` fills what is left open."""
+
+    count: Count = 4
+    maximize: Annotated[str, AfterValidator(metric_text)] | None = None
+    query: Count | None = None
+    episodes: Count = 500
+
+    def test(self) -> tuple[Test, str]:
+        """The episodes to score, and the metric that picks the checkpoint."""
+        assert self.maximize
+        assert self.query
+        metric = Metric.parse(self.maximize)
+        return Test.of(metric.task, metric.way, metric.shot, self.query, None, self.episodes), metric.name
+
+
+class Pretraining(Optimiser):
+    """Cross-entropy over all training classes, before any episode."""
+
+    epochs: Positive = 30
+    batch: Way = 128
+    augment: Augmentation = Augmentation()
+
+    def steps(self, images: int) -> int:
+        return math.ceil(self.epochs * images / min(self.batch, images))
+
+
+class Train(Optimisation):
+    way: Way = 5
+    shot: Count = 5
+    query: Count = 15
+    classes: Literal["train", "train+val"] = "train"
+    pretrain: Annotated[Pretraining | None, BeforeValidator(switch)] = None
+    augment: Augmentation = Augmentation()
+    validation: Validation = Validation()
+
+    def checkpoints(self) -> list[int]:
+        """The evenly spaced steps at which the model is validated, ending with the last."""
+        count = min(self.validation.count, max(self.episodes, 1))
+        return [self.episodes * point // count for point in range(1, count + 1)]
