@@ -61,9 +61,9 @@ def _overlaps(recipe: Recipe, point: Params) -> None:
     """A row is labelled with its grid values, so nothing may replace one."""
     for key, value in point.items():
         stated = paths.flatten({key: value})
-        for other in [*_searched(recipe, point), *(other for other in point if other != key)]:
-            if any(paths.within(leaf, other) for leaf in stated) and not (other in point and paths.within(key, other)):
-                who = f"grid.{other}" if other in point else "the search"
+        later = {other: f"grid.{other}" for other in point if not paths.within(key, other)}
+        for other, who in (later | dict.fromkeys(_searched(recipe, point), "the search")).items():
+            if any(paths.within(leaf, other) for leaf in stated):
                 raise recipe.document.error(("grid", key), f"{who} sets this too. Remove it from one of them.")
 
 
