@@ -75,18 +75,17 @@ def _blind_search(recipe: Recipe, point: Params) -> None:
             ("search", "maximize"), "this key is missing. Add one like closed_set/5way-1shot/accuracy."
         )
     objective, corners = recipe.objective, recipe.space(point).corners
-    rejectors = [recipe.resolve(point | params).rejector for params in corners]
+    slots = {slot for params in corners for slot in recipe.resolve(point | params).slots_behind(objective)}
     for path in sorted(_searched(recipe, point)):
         if path == "train.classes":
             message = "a search scores on validation classes, so it cannot train on them. Put this in the grid."
             raise document.error((*recipe.search_keys("space"), path), message)
-        unseen = objective.task == "closed_set" and not any(rejector and rejector.joint for rejector in rejectors)
         undecided = path == "rejector.calibration" and (objective.task, objective.name) not in NEED_A_DECISION
-        if undecided or (unseen and paths.within(path, "rejector")):
+        if undecided or path.partition(".")[0] not in slots:
             raise document.error(
                 recipe.search_keys("maximize"),
                 f"{path} of method {recipe.label!r} cannot change {objective}. Give the method a search.maximize of "
-                "its own, such as one_class/1way-1shot/accuracy.",
+                "its own that depends on it, such as open_set/5way-1shot/f1_open, or a search.space without it.",
             )
 
 

@@ -76,6 +76,23 @@ def refusal(path, out, **options):
         ({"methods.ProtoNet": None}, ["methods.ProtoNet", "empty value"]),
         ({"datasets.photos.path": "~nobody-at-all/" + "x" * 300}, ["does not exist"]),
         # Settings that would do nothing.
+        ({"methods.ProtoNet.rejector": {"type": "svdd", "gamma": 1}}, ["rejector.gamma", "kernel: rbf"]),
+        ({"methods.ProtoNet.losses": "global_classifier", "train.episodes": 0}, ["losses", "do nothing"]),
+        (
+            {
+                "methods.ProtoNet": {
+                    "prototypes": {"type": "cph", "weight": 0},
+                    "head": {"weight": 0},
+                    "rejector": "ocml",
+                }
+            },
+            ["prototypes", "never learn"],
+        ),
+        (
+            searching({"head.dimensions": [4, 8]}, maximize="one_class/1way-1shot/auroc")
+            | {"methods.ProtoNet": {"head": "posterior", "rejector": "ocsvm"}},
+            ["head.dimensions", "cannot change"],
+        ),
         (searching({"train.classes": ["train", "train+val"]}), ["space.train.classes", "grid"]),
         (
             searching({"rejector.nu": [0.1, 0.5]}) | {"methods.ProtoNet.rejector": "ocsvm"},

@@ -21,7 +21,7 @@ GLYPHS = Glyphs(type="glyphs", image_size=16, per_class=6, distortion=0.3)
 def method_with(kind, name, **settings):
     """Small enough to be quick."""
     fields = settings_of(kind, name).model_fields
-    quick = {"frozen": {"episodes": 100, "lr": 0.01}} if "svm_images" in fields else {}
+    quick = {"frozen": {"episodes": 100}} if "svm_images" in fields else {}
     part = {"type": name, **quick, **settings}
     return {"losses": [part]} if kind == "loss" else {kind: part}
 

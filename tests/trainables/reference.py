@@ -87,15 +87,20 @@ def _optimisation():
         weight = torch.nn.Parameter(_noise(3))
         settings = optimisation.Optimisation(episodes=5, lr=0.1, weight_decay=0.1, **settings)
         sampler = episodes.Sampler(torch.full((6,), 8), SHAPE, 0)
-        optimisation.Loop([weight], settings, 5, sampler, lambda _, seed, w=weight: (w - seed % 7).square().sum()).run(
-            0, 5
-        )
+        optimisation.Loop(
+            torch.nn.ParameterList([weight]),
+            settings,
+            5,
+            sampler,
+            lambda _, seed, w=weight: (w - seed % 7).square().sum(),
+        ).run(0, 5)
         outputs.append(weight)
     return outputs
 
 
 def _fitting():
-    model = _model({"prototypes": {"type": "cph", "frozen": {"episodes": 3, "optimizer": "sgd", "lr": 1}}})
+    cph = {"type": "cph", "frozen": {"episodes": 3, "optimizer": "sgd", "lr": 1}}
+    model = _model({"prototypes": cph, "rejector": {"type": "ocml", "frozen": {"episodes": 2}}})
     fitting.fit(model, _features(), _features(), SHAPE, 0)
     return list(model.weights("fitted").values())
 

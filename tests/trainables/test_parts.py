@@ -221,7 +221,7 @@ def test_clear_applies_the_svm_that_it_predicts():
 
 
 def test_clear_learns_to_predict_the_many_shot_svms_of_its_training_classes():
-    rows, model = cases.clusters(6), build(rejector={"type": "clear", "frozen": {"episodes": 300, "lr": 0.01}})
+    rows, model = cases.clusters(6), build(rejector={"type": "clear", "frozen": {"episodes": 300}})
     fitting.fit(model, rows, rows, Shape(way=4, shot=2, query=1), 0)
     clear, targets = model.parts["rejector"], linear_svm.on_classes(rows, 0.1, 1000, 0)
     predicted = clear.scale * clear.network(rows.values.view(6, 8, D))
@@ -230,7 +230,7 @@ def test_clear_learns_to_predict_the_many_shot_svms_of_its_training_classes():
 
 def test_model_regression_moves_few_shot_svms_towards_many_shot_ones():
     rows = cases.clusters(8)
-    model = build(head={"type": "model_regression", "performance": 0, "frozen": {"episodes": 300, "lr": 0.01}})
+    model = build(head={"type": "model_regression", "performance": 0, "frozen": {"episodes": 300}})
     fitting.fit(model, rows, rows, Shape(way=3, shot=1, query=1), 0)
     inputs = Inputs(rows.values.view(1, 8, 8, D)[:, :3, :1], torch.ones(1, 3, 1, dtype=torch.bool), rows.values[None])
     many_shot = linear_svm.decide(linear_svm.on_classes(rows, 0.1, 1000, 0)[None, :3], inputs.query)

@@ -8,6 +8,7 @@ from kshot_trainables.episodes import Inputs, Rows
 from kshot_trainables.method import Method
 from kshot_trainables.plda import Plda, PldaSettings
 from kshot_trainables.tasks import Test as EpisodeTest
+from tests.trainables.cases import clusters
 from tests.trainables.test_parts import build
 
 EXACT = {"within_shrinkage": 0, "between_shrinkage": 0, "normalise": False}
@@ -67,6 +68,12 @@ def test_constant_and_repeated_features_do_no_harm():
     rows = Rows(torch.cat([rows.values.repeat(1, 7), torch.ones(12, 8)], 1), rows.counts)
     fitting.fit(model, rows, rows, None, 0)
     assert evaluation.predict(model, rows, EpisodeTest.of("closed_set", 3, 1, 2, 0, 5), 0).predicted.shape == (5, 6)
+
+
+def test_fewer_images_than_features_do_no_harm():
+    plda = Plda(PldaSettings(type="posterior", within_shrinkage=0), 512)
+    plda.fit(clusters(20, 8, 512))
+    assert plda.projection.isfinite().all()
 
 
 def test_one_calibration_serves_shots_and_ways_that_it_never_saw():

@@ -42,13 +42,17 @@ class Pictures(NamedTuple):
     machine: Machine
 
 
-def _embed(model: Model, batches: Iterable[Tensor], machine: Machine) -> Tensor:
+def _embed(model: Model, batches: Iterable[Tensor], count: int, machine: Machine) -> Tensor:
+    """Filled in place: with maps the table is gigabytes, and joining pieces would need it twice."""
     model.eval()
-    embeddings = []
+    table, filled = torch.empty(0), 0
     for batch in batches:
         with machine.autocast():
-            embeddings.append(model.embed(batch))
-    return torch.cat(embeddings)
+            embeddings = model.embed(batch)
+        table = table if filled else embeddings.new_empty(count, embeddings.shape[1])
+        table[filled : filled + len(batch)] = embeddings
+        filled += len(batch)
+    return table
 
 
 def _batch_size(images: Tensor) -> int:
@@ -58,7 +62,8 @@ def _batch_size(images: Tensor) -> int:
 @torch.no_grad()
 def embed(model: Model, images: Rows, machine: Machine) -> Rows:
     """Features in the precision that computed them. Running statistics keep images independent of each other."""
-    return Rows(_embed(model, map(to_unit, images.values.split(_batch_size(images.values))), machine), images.counts)
+    batches = map(to_unit, images.values.split(_batch_size(images.values)))
+    return Rows(_embed(model, batches, len(images.values), machine), images.counts)
 
 
 def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor, episode_bits: Tensor) -> Tensor:
@@ -67,7 +72,7 @@ def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor,
     bits = randomness.at(episode_bits[:, None, None], rows).flatten()
     pairs = zip(rows.flatten().split(size), bits.split(size), strict=True)
     batches = (corrupt(to_unit(pictures.images[some]), noise, seeds) for some, seeds in pairs)
-    return _embed(model, batches, pictures.machine).float().unflatten(0, rows.shape)
+    return _embed(model, batches, rows.numel(), pictures.machine).float().unflatten(0, rows.shape)
 
 
 @torch.no_grad()

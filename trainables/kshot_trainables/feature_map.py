@@ -8,6 +8,8 @@ from torch import nn
 from kshot_trainables.parts import PartSettings
 from kshot_trainables.settings import Count, Width
 
+_FEATURES_IN_THE_THESIS = 1600
+
 
 class FeatureMapSettings(PartSettings):
     learns = True
@@ -25,8 +27,13 @@ class FeatureMapSettings(PartSettings):
         return (width or 500) if info.data.get("layers") == 2 else None
 
 
-def feature_map(settings: FeatureMapSettings, inputs: int, outputs: int | None = None) -> nn.Sequential:
-    outputs = outputs or inputs
-    if settings.width is None:
-        return nn.Sequential(nn.Linear(inputs, outputs))
-    return nn.Sequential(nn.Linear(inputs, settings.width), nn.ReLU(), nn.Linear(settings.width, outputs))
+class FeatureMap(nn.Sequential):
+    def __init__(self, settings: FeatureMapSettings, inputs: int, outputs: int | None = None) -> None:
+        outputs, width = outputs or inputs, settings.width
+        layers = (
+            [nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, outputs)] if width else [nn.Linear(inputs, outputs)]
+        )
+        super().__init__(*layers)
+        # An Adam step moves an output in proportion to the number of inputs. At the thesis's rate, a network on 64
+        # features would need 25 times the episodes, and a short study would make its method look worse than it is.
+        self.adam_lr_factor = max(1.0, _FEATURES_IN_THE_THESIS / inputs)

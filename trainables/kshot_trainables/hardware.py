@@ -76,8 +76,9 @@ def repeatable(device: Device) -> Iterator[None]:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
             torch.use_deterministic_algorithms(True)
-            undo.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-            torch.backends.cudnn.benchmark = False
+            for flag in ("benchmark", "allow_tf32"):  # float32 means float32
+                undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
+                setattr(torch.backends.cudnn, flag, False)
         yield
 
 

@@ -55,7 +55,23 @@ class Method(Settings):
             return "has no rejector"
         if reason := self.rejector.cannot(task, shot):
             return reason
+        if task == "one_class" and self.rejector.reads_logits and self.head.needs_two_classes:
+            return f"the {self.head.type} head needs at least two classes"
         return "ranks queries without deciding" if (task, metric) in NEED_A_DECISION and not self.decides else None
+
+    def slots_behind(self, metric: Metric) -> set[str]:
+        """The keys of a method whose settings can change a metric."""
+        slots = {"backbone", "train", "losses"} | {kind for kind, part in self.parts() if part.joint}
+        if metric.task != "closed_set":
+            slots.add("rejector")
+        on_scores_alone = metric.task == "one_class" or metric.name == "auroc"
+        if (
+            not (on_scores_alone and self.rejector)
+            or self.rejector.reads_logits
+            or self.rejector.type == self.head.type
+        ):
+            slots |= {"head", "prototypes"}
+        return slots
 
     def with_train(self, **changes: Any) -> Self:
         return self.model_copy(update={"train": self.train.model_copy(update=changes)})
@@ -125,16 +141,20 @@ class Method(Settings):
 
     @model_validator(mode="after")
     def _every_part_learns(self) -> Self:
+        training = self.in_training()
         for slot in ("prototypes", "head", "rejector"):
             part = getattr(self, slot)
-            learning = getattr(part, "frozen", None) or self.train
-            if part and part.learns and not (learning.episodes and part.has_a_gradient):
+            episodes = (getattr(part, "frozen", None) or self.train).episodes
+            # The head's loss reaches joint prototypes too.
+            taught = [part, training.head] if slot == "prototypes" and part.joint else [part]
+            if part and part.learns and not (episodes and any(getattr(each, "weight", 1) for each in taught)):
                 raise Refusal(
                     f"{part.type} would never learn. Give it a weight above 0, and at least one episode in "
                     "train.episodes or, on frozen features, in frozen.episodes.",
                     slot,
                 )
-        training = self.in_training()
+        if self.losses and not self.train.episodes:
+            raise Refusal("with no training episodes, these would do nothing. Remove them.", "losses")
         teachers = [training.head, training.rejector, *training.losses]
         if self.train.episodes and not any(getattr(part, "weight", 0) for part in teachers):
             raise Refusal("no loss is left to train the backbone. Raise this weight, or add a loss.", "head", "weight")

@@ -1,8 +1,8 @@
 """The one training loop. It serves the backbone on images and the frozen parts on features."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, cast
 
 import torch
 from pydantic import BeforeValidator, Field, model_validator
@@ -59,7 +59,7 @@ class Loop:
 
     def __init__(
         self,
-        parameters: Iterable[nn.Parameter],
+        module: nn.Module,
         settings: Optimiser,
         steps: int,
         sampler: Sampler | BatchSampler,
@@ -67,6 +67,14 @@ class Loop:
     ) -> None:
         """The schedule spans `steps`. `loss` takes one episode and a seed for whatever else is random in its step."""
         self.settings, self.steps, self.sampler, self.loss = settings, steps, sampler, loss
+        factors = dict.fromkeys(module.parameters(), 1.0)
+        for inner in module.modules():
+            if settings.optimizer == "adam" and hasattr(inner, "adam_lr_factor"):
+                factors |= dict.fromkeys(inner.parameters(), cast(float, inner.adam_lr_factor))
+        parameters = [
+            {"params": [parameter for parameter, own in factors.items() if own == factor], "factor": factor}
+            for factor in sorted(set(factors.values()))
+        ]
         shared: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": True}
         self.optimizer = (
             torch.optim.Adam(parameters, betas=(settings.momentum, 0.999), **shared)
@@ -79,7 +87,8 @@ class Loop:
         episodes, losses = self.sampler.draw(start, stop), []
         for at, step in enumerate(range(start, stop)):
             scale = self.settings.schedule.scale(step, self.steps)
-            self.optimizer.param_groups[0]["lr"] = self.settings.lr * scale
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.settings.lr * scale * group["factor"]
             seed = randomness.stream(self.sampler.seed, step)
             with randomness.seeded(seed, episodes.query.device):
                 loss = self.loss(episodes[at : at + 1], seed)

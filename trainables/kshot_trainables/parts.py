@@ -67,10 +67,6 @@ class PartSettings(Settings):
     type: str
 
     @property
-    def has_a_gradient(self) -> bool:
-        return getattr(self, "weight", 1) > 0
-
-    @property
     def joint(self) -> bool:
         """Whether the part is there while the backbone trains, and so belongs in the backbone's key."""
         return False
@@ -178,6 +174,7 @@ class HeadSettings(PartSettings):
     reads_prototypes: ClassVar[bool] = True
     reads_maps: ClassVar[bool] = False
     gives_odds: ClassVar[bool] = False  # each logit is the log-odds of its class, so 0 is a threshold
+    needs_two_classes: ClassVar[bool] = False
 
 
 class Head(Part):
@@ -196,6 +193,7 @@ Calibration = Literal["none", "validation", "training"]
 
 
 class RejectorSettings(PartSettings):
+    reads_logits: ClassVar[bool] = False  # whether its score depends on the head
     calibration: Calibration = "none"
 
     def has_own_threshold(self, head: HeadSettings) -> bool:

@@ -15,7 +15,7 @@ from kshot_trainables.parts import FittedSettings
 from kshot_trainables.settings import Count, Share
 
 _ROWS_IN_A_BATCH = 4096
-_RIDGE = 1e-6  # keeps a feature that never varies from dividing by zero
+_FLOOR = 1e-4  # of a variance, relative to their mean: with few images, some are zero
 
 
 class PldaSettings(FittedSettings):
@@ -63,9 +63,10 @@ class Plda(nn.Module):
         identity = torch.eye(len(within), dtype=within.dtype, device=within.device)
         between = between.lerp(within * between.trace() / within.trace().clamp(min=1e-30), settings.between_shrinkage)
         level = (within.trace() / len(within)).clamp(min=1e-30)
-        within = within.lerp(level * identity, max(settings.within_shrinkage, _RIDGE))
+        within = within.lerp(level * identity, settings.within_shrinkage)
 
-        whiten = torch.linalg.inv(torch.linalg.cholesky(within))
+        noise, directions = torch.linalg.eigh(within)
+        whiten = (directions / noise.clamp(min=_FLOOR * level).sqrt()).T
         variances, rotation = torch.linalg.eigh(whiten @ between @ whiten.T)
         self.offset, self.between = mean.float(), variances.clamp(min=0).float()
         self.projection = (axes @ whiten.T @ rotation).float()

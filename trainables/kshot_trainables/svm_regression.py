@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.feature_map import FeatureMap, FeatureMapSettings
 from kshot_trainables.optimisation import Optimisation
 from kshot_trainables.parts import Dimensions, FittedSettings, FrozenFeatures, Part
 from kshot_trainables.settings import Count, Positive
@@ -21,7 +21,7 @@ class SvmRegression(Part):
 
     def __init__(self, settings: SvmRegressionSettings, dimensions: Dimensions, inputs: int) -> None:
         super().__init__(settings, dimensions)
-        self.network = feature_map(settings, inputs, dimensions.features + 1)
+        self.network = FeatureMap(settings, inputs, dimensions.features + 1)
         self.register_buffer("scale", torch.ones(()))
         self.targets = torch.zeros(0)  # needed only while fitting
 

@@ -69,7 +69,7 @@ class Trainer:
     ) -> None:
         self.model, self.machine, self.images = model, machine, images
         self.augmentation, self.selection = augmentation, selection
-        self.loop = Loop(model.parameters(), optimiser, steps, sampler, self._loss)
+        self.loop = Loop(model, optimiser, steps, sampler, self._loss)
         self.history = History()
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
         self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()

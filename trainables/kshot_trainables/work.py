@@ -16,7 +16,7 @@ _ANY_STEP = 1e-3
 _PIXELS_IN_A_PAIR = 0.25
 _STEPS_IN_A_CLOSED_FORM = 100
 _BYTES_IN_AN_IDLE_WORKER = 2**30
-_BYTES_A_PIXEL = {"bf16": 900, "float32": 1500}
+_MAP_VALUES_IN_A_PIXEL = 4
 
 
 def _features(job: Job) -> float:
@@ -48,7 +48,10 @@ def peak_bytes(job: Job) -> int:
     method = job.method
     images = max(_images(method.shape), method.train.pretrain.batch if method.train.pretrain else 0)
     pixels = images * job.data.image_size**2 * method.backbone.relative_memory + _pairs(job, method.shape)
-    return _BYTES_IN_AN_IDLE_WORKER + int(pixels * _BYTES_A_PIXEL[job.machine.precision])
+    width = _features(job) + method.head.reads_maps * _MAP_VALUES_IN_A_PIXEL * job.data.image_size**2
+    embedded = sum(job.data.splits[split].images for split in ("train", "val", "test")) * width
+    bf16 = job.machine.precision == "bf16"
+    return _BYTES_IN_AN_IDLE_WORKER + int(pixels * (900 if bf16 else 1500) + embedded * (2 if bf16 else 4))
 
 
 def embedding(job: Job, split: SplitName) -> float:

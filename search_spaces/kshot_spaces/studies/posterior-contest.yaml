@@ -7,20 +7,17 @@ datasets:
   cub: {type: cub, path: cub-cropped}
   omniglot: {type: omniglot, path: omniglot}
 backbone: conv64
-train: {episodes: 600, way: 8, shot: 5, query: 5, validation: {count: 2, episodes: 300}}
+train: {episodes: 450, way: 8, shot: 5, query: 5, validation: {count: 1, episodes: 300}}
 methods:
-  # These two train jointly with a backbone of their own, as in the thesis's Table 5.1.
-  CPH + OCML:
-    prototypes: {type: cph, alpha: 0.75}
-    rejector: {type: ocml, calibration: validation}
-  CPH + Meta-BCE:
-    prototypes: {type: cph, alpha: 0.75}
-    rejector: {type: meta_bce, calibration: validation}
+  # These train jointly, each with a backbone of its own, as in the thesis.
+  CPH: {prototypes: {type: cph, alpha: 0.75}}
+  OCML: {rejector: {type: ocml, calibration: validation}}
+  Meta-BCE: {rejector: {type: meta_bce, calibration: validation}}
   # The rest share ProtoNet's backbone.
   ProtoNet: {rejector: threshold}
   CPH + OCML, frozen:
     prototypes: {type: cph, alpha: 0.75, frozen: {episodes: 1000}}
-    rejector: {type: ocml, calibration: validation, frozen: {episodes: 1000, lr: 0.01}}
+    rejector: {type: ocml, calibration: validation, frozen: {episodes: 1000, lr: 0.003}}
   Centred cosine: {head: cosine, rejector: threshold}
   Posterior: {head: posterior, rejector: {type: posterior, calibration: validation}}
   Posterior, one calibration: {head: posterior, rejector: posterior}

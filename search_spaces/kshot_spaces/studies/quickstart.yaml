@@ -9,8 +9,8 @@ methods:
   ProtoNet: {head: protonet, rejector: threshold}
   ProtoNet + CPH + OCML:
     head: protonet
-    prototypes: {type: cph, frozen: {episodes: 300, lr: 0.01}}
-    rejector: {type: ocml, frozen: {episodes: 300, lr: 0.05}}
+    prototypes: {type: cph, frozen: {episodes: 300}}
+    rejector: {type: ocml, frozen: {episodes: 300, lr: 0.003}}
   Matching Networks: {head: matching, rejector: threshold}
 test: {tasks: [closed_set, one_class, open_set], way: 5, shot: [1, 5], query: 15, episodes: 500}
 seeds: 5

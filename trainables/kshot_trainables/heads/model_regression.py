@@ -17,6 +17,7 @@ class ModelRegression(SvmRegression, Head):
 
     class Settings(SvmRegressionSettings, HeadSettings):
         reads_prototypes: ClassVar[bool] = False
+        needs_two_classes = True
         performance: NonNegative = 1.0
 
     settings: Settings

@@ -3,7 +3,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from kshot_trainables.episodes import Episodes
-from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.feature_map import FeatureMap, FeatureMapSettings
 from kshot_trainables.one_class import balanced_bce, ocml_logits
 from kshot_trainables.parts import Dimensions, Head, HeadSettings, LearnedSettings, Outputs
 
@@ -17,7 +17,7 @@ class OcmlEnsemble(Head):
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.transfer = feature_map(settings, dimensions.features)
+        self.transfer = FeatureMap(settings, dimensions.features)
 
     def forward(self, outputs: Outputs) -> Tensor:
         return ocml_logits(self.transfer, outputs.inputs)

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from kshot_trainables.episodes import Episodes, Inputs
-from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.feature_map import FeatureMap, FeatureMapSettings
 from kshot_trainables.parts import Dimensions, LearnedSettings, Outputs, Prototypes
 from kshot_trainables.settings import Share
 
@@ -12,17 +12,13 @@ class ClassPrototypeHallucination(Prototypes):
     class Settings(FeatureMapSettings, LearnedSettings):
         alpha: Share = 0.5
 
-        @property
-        def has_a_gradient(self) -> bool:
-            return self.joint or self.weight > 0  # jointly, the head's loss reaches hξ too
-
     settings: Settings
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
         # On maps, hξ acts on the channels at each position: one layer over a whole map would have 800 M weights.
         self.width = dimensions.map_shape[2] if dimensions.maps else dimensions.features
-        self.hallucinator = feature_map(settings, self.width)
+        self.hallucinator = FeatureMap(settings, self.width)
 
     def _hallucinate(self, support: Tensor) -> Tensor:
         return self.hallucinator(support.reshape(-1, self.width)).view(support.shape)

@@ -6,6 +6,8 @@ class MaxProbability(Rejector):
     """The largest softmax probability (Hendrycks and Gimpel 2017)."""
 
     class Settings(RejectorSettings):
+        reads_logits = True
+
         def has_own_threshold(self, head: HeadSettings) -> bool:
             return False
 

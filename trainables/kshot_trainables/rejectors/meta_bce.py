@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from kshot_trainables.distances import squared_distances
 from kshot_trainables.episodes import Episodes, Inputs
-from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.feature_map import FeatureMap, FeatureMapSettings
 from kshot_trainables.one_class import OneClassEnsemble, balanced_bce, own_class
 from kshot_trainables.parts import Dimensions, LearnedSettings, Outputs, RejectorSettings, WeightedSettings
 from kshot_trainables.settings import Count, Positive
@@ -70,7 +70,7 @@ class MetaBceC(_LearnedThreshold):
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.transform = feature_map(settings, dimensions.features)
+        self.transform = FeatureMap(settings, dimensions.features)
 
     def space(self, outputs: Outputs) -> Inputs:
         return outputs.inputs.map(self.transform)

@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from kshot_trainables.episodes import Episodes
-from kshot_trainables.feature_map import FeatureMapSettings, feature_map
+from kshot_trainables.feature_map import FeatureMap, FeatureMapSettings
 from kshot_trainables.one_class import OneClassEnsemble, balanced_bce, ocml_logits
 from kshot_trainables.parts import Dimensions, HeadSettings, LearnedSettings, Outputs, RejectorSettings
 from kshot_trainables.rejectors.threshold import Threshold
@@ -20,7 +20,7 @@ class OneClassMetaLearning(OneClassEnsemble):
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.transfer = feature_map(settings, dimensions.features)
+        self.transfer = FeatureMap(settings, dimensions.features)
 
     def class_scores(self, outputs: Outputs) -> Tensor:
         return ocml_logits(self.transfer, outputs.inputs)

@@ -1,16 +1,16 @@
 """Two kernel machines, fitted to each class's support. E episodes, N classes, K shots, Q queries, D features."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from kshot_trainables.distances import squared_distances
 from kshot_trainables.episodes import Inputs
 from kshot_trainables.one_class import OneClassEnsemble
 from kshot_trainables.parts import Outputs, RejectorSettings
-from kshot_trainables.settings import Positive
+from kshot_trainables.settings import Positive, Refusal
 from kshot_trainables.solvers import simplex
 
 
@@ -18,6 +18,12 @@ class _Settings(RejectorSettings):
     nu: Annotated[Positive, Field(lt=1)] = 0.5
     kernel: Literal["rbf", "linear"] = "rbf"
     gamma: Positive | None = None
+
+    @model_validator(mode="after")
+    def _gamma_is_the_rbfs(self) -> Self:
+        if self.gamma and self.kernel != "rbf":
+            raise Refusal("the linear kernel has no gamma. Add kernel: rbf, or remove it.", "gamma")
+        return self
 
 
 def _kernels(inputs: Inputs, settings: _Settings) -> tuple[Tensor, Tensor, Tensor]:

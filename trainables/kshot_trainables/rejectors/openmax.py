@@ -11,6 +11,7 @@ class OpenMax(Rejector):
     """OpenMax: moves activation to "unknown" as far as a query is an outlier to a class (Bendale and Boult 2016)."""
 
     class Settings(RejectorSettings):
+        reads_logits = True
         tail: Way = 20
         ranks: Count = 10
         leave_one_out: bool = True

@@ -5,6 +5,7 @@ class Threshold(Rejector):
     """A threshold on the head's best score: for ProtoNet, the nearest distance (Kozerawski, Eq. 3.1)."""
 
     class Settings(RejectorSettings):
+        reads_logits = True
         calibration: Calibration = "validation"
 
         def has_own_threshold(self, head: HeadSettings) -> bool:
