@@ -45,9 +45,9 @@ def steps_trained(monkeypatch):
     """Grows by an entry for each training step of a backbone in this process."""
     from kshot_trainables.training import Trainer
 
-    steps, loss = [], Trainer._loss
+    steps, loss = [], Trainer.loss
     monkeypatch.setattr(
-        Trainer, "_loss", lambda self, *args: steps.append(self.selection and self.selection.seed) or loss(self, *args)
+        Trainer, "loss", lambda self, *args: steps.append(self.selection and self.selection.seed) or loss(self, *args)
     )
     return steps
 

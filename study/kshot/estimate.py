@@ -87,11 +87,11 @@ def measure_pace(job: Job) -> float:
     noise = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     rows = Rows(noise.to(device), torch.full((classes,), each, device=device))
     with hardware.repeatable(job.machine.device):
-        loop = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows).loop
-        loop.run(0, 2)
+        trainer = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows)
+        trainer.loop.run(0, 2, trainer.loss)
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < 0.5:
-            steps += len(loop.run(steps, 2 * steps + 1))
+            steps += len(trainer.loop.run(steps, 2 * steps + 1, trainer.loss))
     return elapsed / (steps * work.step(job))
 
 

@@ -87,13 +87,8 @@ def _optimisation():
         weight = torch.nn.Parameter(_noise(3))
         settings = optimisation.Optimisation(episodes=5, lr=0.1, weight_decay=0.1, **settings)
         sampler = episodes.Sampler(torch.full((6,), 8), SHAPE, 0)
-        optimisation.Loop(
-            torch.nn.ParameterList([weight]),
-            settings,
-            5,
-            sampler,
-            lambda _, seed, w=weight: (w - seed % 7).square().sum(),
-        ).run(0, 5)
+        loop = optimisation.Loop(torch.nn.ParameterList([weight]), settings, 5, sampler)
+        loop.run(0, 5, lambda _, seed, w=weight: (w - seed % 7).square().sum())
         outputs.append(weight)
     return outputs
 

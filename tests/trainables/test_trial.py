@@ -1,12 +1,15 @@
 import contextlib
+import gc
 import itertools
 import math
 import shutil
+import weakref
 
 import pytest
 import torch
 
 from kshot_trainables import evaluation, optimisation, stages, training
+from kshot_trainables.data import cache as data_cache
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Rung
 from kshot_trainables.stage_cache import StageCache
@@ -195,10 +198,10 @@ def test_pretraining_alone_learns_and_is_done_once_for_several_methods(data, tmp
 
 
 def test_train_plus_validation_stops_where_the_train_only_run_was_best(data, tmp_path, monkeypatch):
-    scores, classes, loss = iter([0.5, 0.9, 0.6, 0.7]), [], training.Trainer._loss
+    scores, classes, loss = iter([0.5, 0.9, 0.6, 0.7]), [], training.Trainer.loss
     monkeypatch.setattr(training, "evaluate", lambda *_, **__: {"accuracy": torch.tensor(next(scores))})
     monkeypatch.setattr(
-        training.Trainer, "_loss", lambda self, *a: classes.append(len(self.images.counts)) or loss(self, *a)
+        training.Trainer, "loss", lambda self, *a: classes.append(len(self.images.counts)) or loss(self, *a)
     )
     calibrated_on, predict = [], evaluation.predict
     monkeypatch.setattr(evaluation, "predict", lambda *a: calibrated_on.append(len(a[1].counts)) or predict(*a))
@@ -225,3 +228,17 @@ def test_noise_touches_only_the_support_and_is_the_same_in_any_batch(data, tmp_p
     shutil.rmtree(tmp_path / "evaluate")
     monkeypatch.setattr(evaluation, "_FEATURES_IN_A_BATCH", {"cpu": 1})
     assert metrics(sigma=2) == pytest.approx(whole, abs=2e-3)
+
+
+def test_a_finished_run_frees_its_images_at_once(data, tmp_path, monkeypatch):
+    """A reused worker would otherwise pile up copies of them on its GPU until the garbage collector came."""
+    loaded, load = [], data_cache.load
+    monkeypatch.setattr(data_cache, "load", lambda *args: loaded.append(weakref.ref(rows := load(*args))) or rows)
+    cases.result_of(cases.job(data, METHOD, seed=1), tmp_path)  # torch's first optimiser keeps the frames of its import
+    loaded.clear()
+    gc.disable()
+    try:
+        assert cases.result_of(cases.job(data, METHOD), tmp_path).state == "complete"
+        assert [reference() for reference in loaded] == [None] * 4
+    finally:
+        gc.enable()

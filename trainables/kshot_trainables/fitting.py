@@ -38,10 +38,10 @@ class _Frozen:
             return getattr(part.settings, "weight", 1) * value
 
         sampler = Sampler(self.embeddings.counts, self.shape, randomness.stream("fit", self.seed))
-        loop = Loop(part, settings, settings.episodes, sampler, loss)
+        loop = Loop(part, settings, settings.episodes, sampler)
         part.train().requires_grad_(True)
         for start in range(0, settings.episodes, _STEPS_IN_A_BLOCK):
-            loop.run(start, min(start + _STEPS_IN_A_BLOCK, settings.episodes))
+            loop.run(start, min(start + _STEPS_IN_A_BLOCK, settings.episodes), loss)
         part.eval().requires_grad_(False)
 
 

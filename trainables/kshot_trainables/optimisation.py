@@ -63,10 +63,9 @@ class Loop:
         settings: Optimiser,
         steps: int,
         sampler: Sampler | BatchSampler,
-        loss: Callable[[Episodes, int], Tensor],
     ) -> None:
-        """The schedule spans `steps`. `loss` takes one episode and a seed for whatever else is random in its step."""
-        self.settings, self.steps, self.sampler, self.loss = settings, steps, sampler, loss
+        """The schedule spans `steps`."""
+        self.settings, self.steps, self.sampler = settings, steps, sampler
         factors = dict.fromkeys(module.parameters(), 1.0)
         for inner in module.modules():
             if settings.optimizer == "adam" and hasattr(inner, "adam_lr_factor"):
@@ -82,8 +81,11 @@ class Loop:
             else torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
         )
 
-    def run(self, start: int, stop: int) -> list[float]:
-        """Take steps `start` to `stop` and return their losses, which are read from the device only once."""
+    def run(self, start: int, stop: int, loss_of: Callable[[Episodes, int], Tensor]) -> list[float]:
+        """Take steps `start` to `stop` and return their losses, which are read from the device only once.
+
+        `loss_of` takes one episode and a seed for whatever else is random in its step.
+        """
         episodes, losses = self.sampler.draw(start, stop), []
         for at, step in enumerate(range(start, stop)):
             scale = self.settings.schedule.scale(step, self.steps)
@@ -91,7 +93,7 @@ class Loop:
                 group["lr"] = self.settings.lr * scale * group["factor"]
             seed = randomness.stream(self.sampler.seed, step)
             with randomness.seeded(seed, episodes.query.device):
-                loss = self.loss(episodes[at : at + 1], seed)
+                loss = loss_of(episodes[at : at + 1], seed)
             self.optimizer.zero_grad()
             loss.backward()
             self.optimizer.step()

@@ -69,7 +69,7 @@ class Trainer:
     ) -> None:
         self.model, self.machine, self.images = model, machine, images
         self.augmentation, self.selection = augmentation, selection
-        self.loop = Loop(model, optimiser, steps, sampler, self._loss)
+        self.loop = Loop(model, optimiser, steps, sampler)
         self.history = History()
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
         self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()
@@ -114,7 +114,7 @@ class Trainer:
             while self.step < point:
                 steps = min(block, point - self.step)
                 self.model.train()
-                self.history.losses += self.loop.run(self.step, self.step + steps)
+                self.history.losses += self.loop.run(self.step, self.step + steps, self.loss)
                 yield steps
             if self.selection:
                 self._validate(self.selection)
@@ -122,7 +122,7 @@ class Trainer:
             else:
                 self.history.best_weights = self.model.weights("joint")
 
-    def _loss(self, episode: Episodes, seed: int) -> Tensor:
+    def loss(self, episode: Episodes, seed: int) -> Tensor:
         images = augment(to_unit(self.images.values.index_select(0, episode.rows())), self.augmentation, seed)
         with self.machine.autocast():
             embeddings = self.model.embed(images)

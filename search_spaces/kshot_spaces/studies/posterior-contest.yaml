@@ -1,13 +1,13 @@
 name: posterior-contest
 description: >-
   Posterior against the thesis's best methods, with the same backbone, training episodes, calibration and tests, on a
-  budget for two cores. Raise train.episodes and train.way to come nearer to the thesis's.
+  budget for two cores: 600 small episodes, and 48 px in place of 84. The numbers are below the thesis's.
 datasets:
-  mini: {type: mini_imagenet, path: mini-imagenet}
-  cub: {type: cub, path: cub-cropped}
+  mini: {type: mini_imagenet, path: mini-imagenet, image_size: 48}
+  cub: {type: cub, path: cub-cropped, image_size: 48}
   omniglot: {type: omniglot, path: omniglot}
 backbone: conv64
-train: {episodes: 450, way: 8, shot: 5, query: 5, validation: {count: 1, episodes: 300}}
+train: {episodes: 600, way: 8, shot: 5, query: 5, validation: {count: 1, episodes: 300}}
 methods:
   # These train jointly, each with a backbone of its own, as in the thesis.
   CPH: {prototypes: {type: cph, alpha: 0.75}}
