@@ -4,11 +4,14 @@ import sys
 import time
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import kshot
+from kshot_trainables.stages import Stages
 
 KSHOT = [sys.executable, "-m", "kshot"]
+SEARCH = {"trials": 4, "maximize": "closed_set/3way-1shot/accuracy", "space": {"train.lr": [1e-4, 1e-3, 1e-2, 1e30]}}
 
 
 def write_photos(root, seed=0, splits=("train", "val", "test"), classes=6, images=8):
@@ -85,3 +88,19 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.05)
     return value
+
+
+def incomplete(*args, **options):
+    with pytest.warns(kshot.IncompleteStudyWarning):
+        return run(*args, **options)
+
+
+def fail_on_seed(monkeypatch, seed, error):
+    trained = Stages.trained
+
+    def failing(self):
+        if self.job.seed == seed:
+            raise error
+        return trained(self)
+
+    monkeypatch.setattr(Stages, "trained", failing)

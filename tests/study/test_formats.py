@@ -20,6 +20,7 @@ def test_a_stored_study_opens_whole(stored, tmp_path):
     for name in ("seeds.csv", "summary.csv"):
         assert (folder / "report" / name).read_bytes() == (stored / "report" / name).read_bytes()
     assert results.trials.winner.any()
+    assert len(results.episodes) == 20 * len(results.seeds)
     assert kshot.status(folder).complete
 
 

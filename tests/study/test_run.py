@@ -1,37 +1,16 @@
 """Whole studies in this process."""
 
-import json
-import shutil
 
 import pandas as pd
 import pytest
 from scipy import stats
 
 import kshot
-from kshot_trainables import fitting, hardware
 from kshot_trainables.optimisation import Diverged
-from kshot_trainables.stages import Stages
 from tests import helpers
-from tests.helpers import run
+from tests.helpers import SEARCH, fail_on_seed, incomplete, run
 
 pytestmark = pytest.mark.usefixtures("lean")
-SEARCH = {"trials": 4, "maximize": "closed_set/3way-1shot/accuracy", "space": {"train.lr": [1e-4, 1e-3, 1e-2, 1e30]}}
-
-
-def incomplete(*args, **options):
-    with pytest.warns(kshot.IncompleteStudyWarning):
-        return run(*args, **options)
-
-
-def fail_on_seed(monkeypatch, seed, error):
-    trained = Stages.trained
-
-    def failing(self):
-        if self.job.seed == seed:
-            raise error
-        return trained(self)
-
-    monkeypatch.setattr(Stages, "trained", failing)
 
 
 def test_the_summary_is_students_interval_over_the_seeds(study, tmp_path):
@@ -136,63 +115,6 @@ def test_a_failed_seed_is_named_and_never_averaged_away(error, study, tmp_path, 
     )
 
 
-def test_the_winner_has_the_best_mean_over_search_seeds_and_is_retrained_on_fresh_ones(study, tmp_path):
-    results = run(study | {"search": SEARCH}, tmp_path)
-    by_rate, finals = {}, set()
-    for result in helpers.stored_results(tmp_path).values():
-        job = result["job"]
-        if job["split"] == "val":
-            by_rate.setdefault(job["method"]["train"]["lr"], {})[job["seed"]] = result["metrics"].get(
-                SEARCH["maximize"]
-            )
-        else:
-            finals.add((job["method"]["train"]["lr"], job["seed"]))
-    means = {rate: (scores[-1] + scores[-2]) / 2 for rate, scores in by_rate.items() if rate != 1e30}
-    trials = results.trials.set_index("train.lr")
-    assert trials.score.dropna().to_dict() == pytest.approx(means)
-    assert finals == {(max(means, key=means.get), 0), (max(means, key=means.get), 1)}
-    assert trials.state[1e30] == "failed"
-    assert results.complete
-
-
-def test_a_trial_is_not_scored_by_its_surviving_seeds(study, tmp_path, monkeypatch):
-    fail_on_seed(monkeypatch, -2, Diverged("the loss was nan"))
-    results = incomplete(study | {"search": SEARCH}, tmp_path)
-    assert set(results.trials.state) == {"failed"}
-    assert "no trial of its search completed" in results.problems[0]
-    assert results.seeds.value.isna().all()
-
-
-def test_a_crash_in_a_search_leaves_no_trace_once_it_is_mended(shared_photos, tmp_path, monkeypatch):
-    study, calls, fit = helpers.rich_study(shared_photos), [], fitting.fit
-    with monkeypatch.context() as patch:
-        patch.setattr(fitting, "fit", lambda *args: calls.append(1) or (1 / 0 if len(calls) == 1 else fit(*args)))
-        assert "trial 0, crashed: ZeroDivisionError" in incomplete(study, tmp_path / "a").problems[0]
-    mended, undisturbed = run(study, tmp_path / "a"), run(study, tmp_path / "b")
-    assert mended.trials.equals(undisturbed.trials)
-    assert mended.seeds.equals(undisturbed.seeds)
-
-
-@pytest.mark.parametrize(("checkpoints", "stopped_at"), [(4, 2), (1, 8)])
-def test_hopeless_settings_stop_part_way_or_after_their_first_seed(checkpoints, stopped_at, study, tmp_path):
-    study["train"]["validation"]["count"] = checkpoints
-    space = {"train.lr": {"low": 1e-5, "high": 0.1, "log": True}}
-    search = {"trials": 10, "sampler": "random", "parallel": 1, "prune_below": 0.7, "space": space}
-    results = run(study | {"search": SEARCH | search}, tmp_path)
-    stored, [arm] = helpers.stored_results(tmp_path), json.loads((tmp_path / "study.json").read_text())["arms"]
-    pruned = [trial["runs"] for trial in arm["search"]["trials"] if trial["state"] == "pruned"]
-    assert {len(runs) for runs in pruned} == {1}
-    assert min(stored[key]["curves"]["loss"][-1][0] for [key] in pruned) == stopped_at
-    assert results.trials.query("winner").state.tolist() == ["complete"]
-
-
-def test_a_search_of_frozen_parts_trains_one_backbone_for_each_seed(study, tmp_path, steps_trained):
-    study["methods"]["CPH"] = {"prototypes": {"type": "cph", "frozen": {"episodes": 2}}}
-    results = run(study | {"search": SEARCH | {"space": {"prototypes.alpha": {"low": 0, "high": 1}}}}, tmp_path)
-    assert sorted(steps_trained) == sorted([-2, -1, 0, 1] * 8)
-    assert results.trials.method.tolist() == ["CPH"] * 4
-
-
 def test_a_damaged_result_is_named_and_made_again(study, tmp_path, caplog):
     run(study, tmp_path)
     before, path = helpers.seeds_csv(tmp_path), next((tmp_path / "results").iterdir())
@@ -202,41 +124,6 @@ def test_a_damaged_result_is_named_and_made_again(study, tmp_path, caplog):
     assert f"{path} is damaged" in caplog.text
     run(study, tmp_path)
     assert helpers.seeds_csv(tmp_path) == before
-
-
-def test_the_report_is_rebuilt_from_the_record_alone(photos, tmp_path):
-    run(helpers.tiny_study(photos) | {"search": SEARCH}, tmp_path / "out")
-    before = {path.name: path.read_bytes() for path in (tmp_path / "out/report").glob("*.*")}
-    for folder in (photos, tmp_path / "out/stages", tmp_path / "out/report"):
-        shutil.rmtree(folder)
-    kshot.report((tmp_path / "out").rename(tmp_path / "moved"))
-    assert {path.name: path.read_bytes() for path in (tmp_path / "moved/report").glob("*.*")} == before
-
-
-def test_folders_merge_by_method_and_pool_their_seeds(study, tmp_path):
-    whole = run(study | {"seeds": 4, "methods": {"ProtoNet": {}, "MN": {"head": "matching"}}}, tmp_path / "whole")
-    run(study | {"seeds": 3}, tmp_path / "a")
-    run(study | {"seeds": [2, 3]}, tmp_path / "b")
-    run(study | {"seeds": 4, "methods": {"MN": {"head": "matching"}}}, tmp_path / "c")
-    assert kshot.report(*(tmp_path / name for name in "abc"), out=tmp_path / "merged").summary.equals(whole.summary)
-    assert (tmp_path / "merged/index.html").exists()
-
-
-@pytest.mark.parametrize(
-    ("change", "complaint"),
-    [
-        ({"train.lr": 0.1}, "different settings"),
-        ({"precision": "bf16"}, "different precisions"),
-        ({"test.query": 2}, "different tests"),
-        ({"datasets.photos.image_size": 17}, "different images"),
-    ],
-)
-def test_unlike_rows_under_one_label_do_not_merge(change, complaint, study, tmp_path):
-    study["precision"] = "float32"
-    run(study, tmp_path / "a")
-    run(study | {"seeds": [5, 6]}, tmp_path / "b", set=change)
-    with pytest.raises(kshot.InputError, match=complaint):
-        kshot.report(tmp_path / "a", tmp_path / "b")
 
 
 def test_a_plan_writes_nothing_and_knows_what_is_cached(study, tmp_path):
@@ -287,22 +174,6 @@ def test_a_shot_matched_method_takes_each_column_from_the_model_trained_for_it(s
     assert line.count("±") == 2
 
 
-def test_each_episode_and_class_is_kept_and_adds_up_to_the_means(study, tmp_path):
-    study["methods"]["ProtoNet"]["rejector"] = "threshold"
-    study["test"]["tasks"] = ["closed_set", "one_class"]
-    run(study, tmp_path)
-    shutil.rmtree(tmp_path / "stages")
-    results, keys = kshot.report(tmp_path), ["task", "shot", "metric", "seed"]
-    means = results.seeds.set_index(keys).value.sort_index()
-    assert set(results.episodes.episode) == set(range(20))
-    pd.testing.assert_series_equal(results.episodes.groupby(keys).value.mean(), means)
-    classes = results.classes.query("task == 'closed_set'")
-    assert set(classes["class"]) == {f"test{label}" for label in range(6)}
-    assert set(classes.groupby(keys).queries.sum()) == {20 * 3 * 3}
-    weighted = (classes.value * classes.queries).groupby([classes[key] for key in keys]).sum() / (20 * 3 * 3)
-    assert weighted.tolist() == pytest.approx(means["closed_set"].tolist())
-
-
 def test_a_method_is_a_dash_only_at_the_shots_that_it_cannot_do(study, tmp_path):
     study["methods"] = {
         "CLEAR": {"rejector": {"type": "clear", "frozen": {"episodes": 2}}},
@@ -311,22 +182,3 @@ def test_a_method_is_a_dash_only_at_the_shots_that_it_cannot_do(study, tmp_path)
     study["test"]["tasks"] = ["open_set"]
     summary = run(study, tmp_path).summary
     assert set(zip(summary.method, summary.shot, strict=True)) == {("CLEAR", 1), ("OpenMax", 2)}
-
-
-def test_a_seed_that_one_folder_lacks_may_come_from_another(study, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        fail_on_seed(patch, 0, MemoryError())
-        incomplete(study, tmp_path / "a")
-    run(study | {"seeds": [0]}, tmp_path / "b")
-    for order in ("ab", "ba"):
-        merged = kshot.report(*(tmp_path / name for name in order), out=tmp_path / "merged")
-        assert (merged.complete, set(merged.summary.seeds), set(merged.episodes.seed)) == (True, {2}, {0, 1})
-
-
-def test_provenance_names_the_versions_that_made_cached_stages(study, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            hardware, "environment", lambda device, real=hardware.environment: real(device) | {"torch": "1.0"}
-        )
-        run(study, tmp_path / "a", cache=tmp_path / "cache")
-    assert "1.0" in run(study, tmp_path / "b", cache=tmp_path / "cache").findings.provenance["torch"].split("; ")

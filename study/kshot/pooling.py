@@ -1,0 +1,75 @@
+"""The arms of one or more study folders, and the rules for merging them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from kshot.errors import InputError
+from kshot.index import ArmRecord, Index
+from kshot.store import Store
+from kshot_trainables.result import Result
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An arm as one folder holds it."""
+
+    store: Store
+    index: Index
+    arm: ArmRecord
+    results: dict[int, Result | None]  # by seed
+    stores: dict[int, Store] = field(default_factory=dict)  # after pooling, where each complete seed lies
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm.dataset}, {self.arm.label}"
+
+    @property
+    def data(self) -> list[str]:
+        return [split.fingerprint for split in self.index.datasets[self.arm.dataset].splits.values()]
+
+
+def entries_of(store: Store, index: Index) -> Iterator[Entry]:
+    for arm in index.arms:
+        results = [store.result(key) for key in arm.runs] or [None] * len(index.seeds)
+        yield Entry(store, index, arm, dict(zip(index.seeds, results, strict=True)))
+
+
+def pooled(entries: list[Entry]) -> list[Entry]:
+    """One entry for each row. A label must mean the same in every folder."""
+    rows: dict[tuple[str, str], list[Entry]] = {}
+    first_on: dict[str, Entry] = {}
+    for entry in entries:
+        first = first_on.setdefault(entry.arm.dataset, entry)
+        _refuse_to_merge(first, entry, f"data set {entry.arm.dataset!r}", images=first.data == entry.data)
+        rows.setdefault((entry.arm.dataset, entry.arm.label), []).append(entry)
+    return [_merge(group) for group in rows.values()]
+
+
+def _refuse_to_merge(first: Entry, other: Entry, what: str, **agree: bool) -> None:
+    if differences := [aspect.replace("_", " ") for aspect, same in agree.items() if not same]:
+        raise InputError(
+            f"{first.store.folder} and {other.store.folder} both have the {what}, with different {differences[0]}. "
+            "Change its label in one study and run that again, which trains nothing."
+        )
+
+
+def _merge(group: list[Entry]) -> Entry:
+    """Folders that hold the same row pool their seeds. One whose search has no winner yet adds only missing seeds."""
+    first = next((entry for entry in group if entry.arm.runs), group[0])
+    results: dict[int, Result | None] = {}
+    stores: dict[int, Store] = {}
+    for entry in group:
+        done = {seed: result for seed, result in entry.results.items() if result and result.state == "complete"}
+        machines = {str(result.job["machine"]) for result in [*results.values(), *done.values()] if result}
+        _refuse_to_merge(
+            first,
+            entry,
+            f"method {first.arm.label!r}",
+            settings=entry.arm.settings in ({}, first.arm.settings),
+            tests=entry.arm.tests == first.arm.tests,
+            precisions_or_devices=len(machines) <= 1,
+            results=all(other.metrics in ({}, done[seed].metrics) for seed in done if (other := results.get(seed))),
+        )
+        results |= {seed: done.get(seed) or results.get(seed) or result for seed, result in entry.results.items()}
+        stores |= dict.fromkeys(done, entry.store)
+    return replace(first, results=dict(sorted(results.items())), stores=stores)
