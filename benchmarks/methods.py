@@ -1,4 +1,4 @@
-"""Seconds for each method to test 1,000 episodes from cached features, on one core.
+"""CPU seconds for each method to test 1,000 episodes from cached features (RelationNet: 100), on one core.
 
     python benchmarks/methods.py [NAME ...]
 
@@ -38,12 +38,13 @@ def main(names: list[str]) -> None:
             method = Method.model_validate({kind: name})
             model = Model(method, Dimensions(3, 84, 64), 0, torch.device("cpu"))
             rows, cells = features(sum(model.widths.values())), []
+            episodes = EPISODES // 10 if method.head.reads_maps else EPISODES
             for task in tasks:
                 for shot in (shot for shot in (1, 5) if not method.cannot(task, shot)):
-                    started = time.perf_counter()
-                    evaluation.evaluate(model, rows, Test.of(task, 5, shot, 15, 5, EPISODES), 0, threshold=0.0)
-                    cells.append(f"{task} {shot}-shot {time.perf_counter() - started:5.2f}")
-            print(f"{kind:10} {name:16}", "   ".join(cells), flush=True)
+                    started = time.process_time()
+                    evaluation.evaluate(model, rows, Test.of(task, 5, shot, 15, 5, episodes), 0, threshold=0.0)
+                    cells.append(f"{task} {shot}-shot {time.process_time() - started:5.2f}")
+            print(f"{kind:10} {name:16} {episodes:4} episodes:", "   ".join(cells), flush=True)
 
 
 if __name__ == "__main__":

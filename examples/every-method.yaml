@@ -5,12 +5,12 @@ description: >-
 datasets:
   omniglot: {type: omniglot, path: omniglot}
 backbone: conv64
-train: {episodes: 150, way: 10, shot: 5, query: 5, lr: 0.003, validation: {count: 1}}
+train: {episodes: 100, way: 10, shot: 5, query: 5, validation: {count: 1}}
 methods:
   ProtoNet: {rejector: {type: threshold, calibration: training}}
   ProtoNet, plain distance: {head: {type: protonet, distance: plain}, rejector: max_probability}
   ProtoNet, shot-matched: {train: {shot: matched}, rejector: threshold}
-  ProtoNet, pre-trained: {train: {pretrain: {epochs: 0.5, lr: 0.003}}, rejector: threshold}
+  ProtoNet, pre-trained: {train: {pretrain: {epochs: 0.1}}, rejector: threshold}
   ProtoNet, on train + val: {train: {classes: train+val}, rejector: threshold}
   ProtoNet + CPH + Meta-BCE: {prototypes: cph, rejector: meta_bce}
   ProtoNet + CPH + Meta-BCE_C: {prototypes: cph, rejector: meta_bce_c}
@@ -24,7 +24,7 @@ methods:
     losses: [global_classifier]
     train: {validation: {maximize: one_class/1way-1shot/auroc}}
   Model Regression Networks: {head: {type: model_regression, frozen: {episodes: 500}}}
-  CLEAR: {rejector: clear}
+  CLEAR: {rejector: {type: clear, frozen: {episodes: 500}}}
   OCSVM: {rejector: ocsvm}
   SVDD: {rejector: svdd}
   Deep SVDD: {rejector: deep_svdd}

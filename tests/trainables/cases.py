@@ -49,6 +49,13 @@ def result_of(job, stages):
     return result
 
 
+def awaken(model):
+    """RelationNet's last layer starts at zero, and any test of a constant would pass."""
+    if model.parts["head"].settings.type == "relation":
+        torch.nn.init.normal_(model.parts["head"].rest[-1].weight, generator=torch.Generator().manual_seed(0))
+    return model
+
+
 def clusters(classes, per_class=8, features=64, seed=0):
     """Features that are easy to classify."""
     generator = torch.Generator().manual_seed(seed)

@@ -51,7 +51,7 @@ def _features(width=64):
 
 def _part(kind, name):
     frozen = {"frozen": {"episodes": 3, "optimizer": "sgd"}} if name in ("clear", "model_regression") else {}
-    model = _model(cases.method_with(kind, name, **frozen))
+    model = cases.awaken(_model(cases.method_with(kind, name, **frozen)))
     if kind == "backbone":
         with randomness.seeded(0, cases.CPU):
             return [model.backbone.train()(_noise(6, 3, 16, 16)), model.backbone.eval()(_noise(6, 3, 16, 16))]

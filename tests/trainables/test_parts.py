@@ -155,7 +155,7 @@ def test_the_gaussian_embedding_scales_each_classs_distance_by_its_mean_scales()
 
 @pytest.mark.parametrize("training", [True, False])
 def test_relation_networks_are_the_network_on_each_joined_pair(training):
-    model = build(40, head="relation").train(training)
+    model = cases.awaken(build(40, head="relation")).train(training)
     head, width = model.parts["head"], sum(model.widths.values())
     generator = torch.Generator().manual_seed(0)
     support, query = torch.rand(1, 3, 2, width, generator=generator), torch.rand(1, 4, width, generator=generator)
