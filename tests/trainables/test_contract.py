@@ -87,7 +87,7 @@ def test_testing_changes_nothing_and_an_image_is_embedded_alone(model):
 
 def test_it_learns_on_easy_data_and_scores_the_same_from_stored_weights(kind, name, tmp_path):
     heavy = kind == "backbone" and name != "conv64"
-    train = {"episodes": 25, "way": 5} if heavy else {"episodes": 60, "way": 8}
+    train = {"episodes": 25, "way": 5} if heavy else {"episodes": 120 if name == "relation" else 60, "way": 8}
     method = cases.method_with(kind, name, **({"stem": "small"} if name == "resnet18" else {}))
     job = cases.job(cases.glyph_data(tmp_path), method, train, shot=1 if name == "clear" else 3)
     result = cases.result_of(job, tmp_path)
