@@ -69,11 +69,12 @@ def test_a_terminal_gets_a_live_display_with_the_time_left(study, tmp_path):
     ) as process:
         os.close(side)
         screen = b""
-        while not re.search(rb"about \d[^\n]* left.*photos, ProtoNet, seed \d", screen, re.DOTALL):
+        # The cursor goes back up to redraw.
+        while not re.search(rb"\x1b\[1A.*about \d[^\n]* left.*photos, ProtoNet, seed \d", screen, re.DOTALL):
             screen += os.read(main, 65536)  # raises if the study ends first
         process.kill()
     os.close(main)
-    assert b"\x1b[1A" in screen  # the cursor goes back up to redraw
+    assert b"[1/2 runs, " not in screen  # no plain lines
 
 
 def test_an_incomplete_study_exits_1(study, tmp_path):

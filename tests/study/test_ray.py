@@ -88,7 +88,7 @@ def test_three_workers_give_the_same_bytes_though_one_is_killed(study_file, expe
         output = process.communicate(timeout=240)[1]
     assert process.returncode == 0, output
     assert_same_study(tmp_path, expected)
-    own_lines = re.compile(r"Decoding |Running tiny on Ray Tune|\[\d+/\d+ runs, ")
+    own_lines = re.compile(r"photos: 6 / 6 / 6 classes|Decoding |Running tiny on Ray Tune|\[\d+/\d+ runs, ")
     assert [line for line in output.splitlines() if not own_lines.match(line)] == []
 
 

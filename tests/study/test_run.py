@@ -1,6 +1,5 @@
 """Whole studies in this process."""
 
-
 import pandas as pd
 import pytest
 from scipy import stats
