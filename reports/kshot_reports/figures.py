@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 import matplotlib.style
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from kshot_reports import augmentation
 from kshot_reports.findings import Cell, Findings, Row
+from kshot_reports.panels import new_panels, short
 from kshot_reports.tables import heading, shape_name, task_name
 
 _STYLE = {
@@ -28,8 +29,11 @@ _STYLE = {
     "axes.axisbelow": True,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
 }
-_PANELS_IN_A_ROW = 4
-_WIDTH = 8.5
+_DRAWN = {
+    "closed_set": ["accuracy"],
+    "low_shot": ["top1_all"],
+    "long_tail": [f"top1_{g}" for g in ("many", "medium", "few", "all")],
+}
 
 
 @dataclass(frozen=True)
@@ -56,43 +60,30 @@ def draw(findings: Findings) -> list[Picture]:
 
 def _figures(findings: Findings) -> Iterator[tuple[str, str, Figure]]:
     for dataset, task in findings.captions:
-        metric = "accuracy" if task == "closed_set" else "auroc"
         rows = findings.lines_of(dataset)
-        cells = [cell for cell in findings.cells(dataset, task) if cell.metric == metric]
+        cells = [cell for cell in findings.cells(dataset, task) if cell.metric in _DRAWN.get(task, ["auroc"])]
         if any(cell in row.values and row.summary(cell)[2] for row in rows for cell in cells):
             caption = f"{dataset}, {task_name(task)}: each seed (small), and the mean with its 95% interval."
             yield f"{dataset} {task}", caption, _intervals(rows, cells)
     for dataset in dict.fromkeys(row.dataset for row in findings.rows):
         rows = findings.rows_of(dataset)
-        if any(row.curves for row in rows):
+        if any(curves for row in rows for curves in row.curves.values()):
             yield f"{dataset} training", f"{dataset}: the training of each final seed.", _training(rows)
         if any(row.search and row.search.trials for row in rows):
             caption = f"{dataset}: each completed trial on validation classes, and the best so far."
             yield f"{dataset} search", caption, _searches(rows)
-
-
-def _panels(count: int, height: float, *, sharey: bool = False) -> tuple[Figure, list[Axes]]:
-    lines, columns = math.ceil(count / _PANELS_IN_A_ROW), min(count, _PANELS_IN_A_ROW)
-    figure = Figure(figsize=(_WIDTH, height * lines), layout="constrained")
-    panels = list(figure.subplots(lines, columns, squeeze=False, sharey=sharey).flat)
-    for spare in panels[count:]:
-        spare.remove()
-    return figure, panels[:count]
-
-
-def _short(label: str) -> str:
-    return label if len(label) <= 60 else f"{label[:29]}…{label[-30:]}"
+        yield from augmentation.figures(rows)
 
 
 def _legend(figure: Figure, rows: list[Row]) -> None:
     handles = [Line2D([], [], color=f"C{at}") for at in range(len(rows))]
-    figure.legend(handles, [_short(row.label) for row in rows], loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(handles, [short(row.label) for row in rows], loc="outside lower center", ncols=2, frameon=False)
     figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(rows) / 2))
 
 
 def _intervals(rows: list[Row], cells: list[Cell]) -> Figure:
     shown = [(f"C{at}", row) for at, row in enumerate(rows) if any(cell in row.values for cell in cells)]
-    figure, panels = _panels(len(cells), 0.9 + 0.32 * len(shown), sharey=True)
+    figure, panels = new_panels(len(cells), 0.9 + 0.32 * len(shown), sharey=True)
     for panel, cell in zip(panels, cells, strict=True):
         for line, (colour, row) in enumerate(shown):
             if cell in row.values:
@@ -101,15 +92,15 @@ def _intervals(rows: list[Row], cells: list[Cell]) -> Figure:
                 panel.plot(values, np.full(len(values), line + 0.22), ".", color=colour, alpha=0.45, markersize=4)
                 panel.errorbar(100 * mean, line, xerr=100 * np.nan_to_num(ci95), fmt="o", color=colour, capsize=3)
         panel.set(title=shape_name(cell), xlabel=f"{heading(cell.metric)} (%)", ylim=(len(shown) - 0.4, -0.6))
-        panel.set_yticks(range(len(shown)), [_short(row.label) for _, row in shown])
+        panel.set_yticks(range(len(shown)), [short(row.label) for _, row in shown])
     return figure
 
 
 def _training(rows: list[Row]) -> Figure:
-    figure, panels = _panels(2, 2.8)
+    figure, panels = new_panels(2, 2.8)
     for panel, name, scale in zip(panels, ("loss", "validation"), (1, 100), strict=True):
         for at, row in enumerate(rows):
-            for curves in row.curves.values():
+            for curves in filter(None, row.curves.values()):
                 steps, values = np.reshape(curves[name], (-1, 2)).T
                 marker = "." if name == "validation" else ""
                 panel.plot(steps, scale * values, color=f"C{at}", marker=marker, alpha=0.6, linewidth=0.8)
@@ -121,7 +112,7 @@ def _training(rows: list[Row]) -> Figure:
 
 def _searches(rows: list[Row]) -> Figure:
     objectives = list(dict.fromkeys(row.search.objective for row in rows if row.search))
-    figure, panels = _panels(len(objectives), 2.8)
+    figure, panels = new_panels(len(objectives), 2.8)
     for panel, objective in zip(panels, objectives, strict=True):
         for at, row in enumerate(rows):
             if row.search and row.search.objective == objective:

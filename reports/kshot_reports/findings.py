@@ -41,6 +41,27 @@ class SeedDetails(NamedTuple):
     classes: dict[Cell, list[tuple[str, int, int]]]  # a class's name, its right answers and its queries
 
 
+Point = tuple[float, float]
+
+
+class Clouds(NamedTuple):
+    real: list[Point]
+    seeds: list[Point]
+    generated: list[Point]
+
+
+@dataclass
+class Augmentation:
+    """An augmenter at work in one test episode, by class name."""
+
+    seed: int
+    cell: Cell
+    clouds: dict[str, Clouds]
+    few_shot: set[str]
+    superclasses: list[list[str]]
+    positions: dict[str, Point]
+
+
 @dataclass
 class Row:
     """A method on a data set, at one point of the grid."""
@@ -56,6 +77,7 @@ class Row:
     curves: dict[int, dict[str, list[tuple[int, float]]]] = field(default_factory=dict)  # by seed and name
     search: Search | None = None
     details: Callable[[], Iterable[SeedDetails]] = tuple  # read only when asked for
+    augmentation: Augmentation | None = None
 
     def summary(self, cell: Cell) -> tuple[float, float, int]:
         """The mean, its interval, and the number of seeds that gave a value."""
@@ -91,6 +113,20 @@ class Findings:
     def cells(self, dataset: str, task: str) -> list[Cell]:
         every = (cell for row in self.rows_of(dataset) for cell in (*row.values, *row.dashes))
         return list(dict.fromkeys(cell for cell in every if cell.task == task))
+
+    def minus(self, baseline: str) -> "Findings":
+        """Each row less the line `baseline` of its data set, seed by seed. A seed that only one has is missing."""
+        rows = []
+        for dataset in dict.fromkeys(row.dataset for row in self.rows):
+            base = next((line.values for line in self.lines_of(dataset) if line.label == baseline), {})
+            for row in (row for row in self.rows_of(dataset) if row.line != baseline):
+                values = {
+                    cell: {s: own.get(s, math.nan) - base[cell].get(s, math.nan) for s in own | base[cell]}
+                    for cell, own in row.values.items()
+                    if cell in base
+                }
+                rows.append(replace(row, values=values))
+        return replace(self, rows=rows)
 
     def seeds(self) -> pd.DataFrame:
         lines = [(row, [*cell, *item]) for row in self.rows for cell in row.values for item in row.values[cell].items()]

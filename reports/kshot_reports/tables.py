@@ -17,6 +17,8 @@ _HEADINGS = {
 _LEGENDS = {
     "one_class": "AP is average precision.",
     "open_set": "Accuracy is on known queries, before any is rejected. NA is normalised accuracy.",
+    "low_shot": "Each is a mean over classes. Novel in all scores novel images, with all classes to choose from.",
+    "long_tail": "Each is a mean over classes, with all classes to choose from.",
 }
 
 
@@ -30,11 +32,11 @@ class Table:
 
 
 def heading(metric: str) -> str:
-    return _HEADINGS.get(metric, metric)
+    return _HEADINGS.get(metric) or metric.replace("top", "Top-").replace("_", " ")
 
 
 def shape_name(cell: Cell) -> str:
-    return f"{cell.way}-way {cell.shot}-shot"
+    return f"{cell.way}-way {cell.shot}-shot" if cell.shot else f"{cell.way}-way"
 
 
 def task_name(task: str) -> str:
@@ -55,7 +57,10 @@ def _table(findings: Findings, dataset: str, task: str) -> Table:
 
     title = f"{dataset}: {task_name(task)}"
     blocks: list[tuple[str | None, list[list[str]]]]
-    if len(metrics) == 1:
+    if task == "low_shot":  # as the papers have it: a column for each number of shots
+        header = map(shape_name, shapes)
+        blocks = [(heading(m), block([shape._replace(metric=m) for shape in shapes])) for m in metrics]
+    elif len(metrics) == 1:
         title, header, blocks = (
             f"{title} {heading(metrics[0]).lower()}",
             map(shape_name, shapes),

@@ -15,6 +15,7 @@ from kshot_spaces import paths
 
 Params = dict[str, Any]  # a dotted path to its value
 
+_KINDS = (".type", ".tree")  # settings that decide which settings there are beside them
 _CORNERS = 128
 _MOST_STEPS = 100_000
 
@@ -95,7 +96,10 @@ def in_order(dimensions: dict[str, Dimension]) -> dict[str, Dimension]:
     def deciders(path: str) -> list[str]:
         reads = [path, *dimensions[path].when]
         parents = [other for other in dimensions if any(paths.within(read, other) for read in reads)]
-        types = [other for other in dimensions if other.endswith(".type") and path.startswith(other[:-4])]
+        kinds = _KINDS[:1] if path.endswith(_KINDS) else _KINDS
+        types = [
+            other for other in dimensions if other.endswith(kinds) and paths.within(path, other.rpartition(".")[0])
+        ]
         return sorted({*parents, *types} - {path})
 
     for path, dimension in dimensions.items():

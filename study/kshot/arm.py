@@ -1,33 +1,25 @@
 """An arm is one row of the report: a method on a data set at a grid point. It knows the jobs that it needs."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 
 from kshot.index import label_of
 from kshot.recipe import Recipe
 from kshot.schema import SearchSection
+from kshot.sources import Source
 from kshot_spaces.space import Params, Space
-from kshot_trainables.data.cache import Data
-from kshot_trainables.data.source import Contents, DataSet
+from kshot_trainables.augmentation import Augmentation
+from kshot_trainables.augmenters.intra_class_transfer import TransferSettings
+from kshot_trainables.data.splits import SplitName
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Job, Rung
 from kshot_trainables.method import Method
-from kshot_trainables.tasks import METRICS, Metric, Test
+from kshot_trainables.tasks import METRICS, AnyTest, Metric
 
 _RUNGS = (25, 50)  # a search looks at the first checkpoint at or after these percentages of training
-
-
-@dataclass(frozen=True)
-class Source:
-    """A data set of the study, scanned but not yet decoded."""
-
-    label: str
-    dataset: DataSet
-    contents: Contents
-
-    @cached_property
-    def data(self) -> Data:
-        return Data.of(self.dataset, self.contents)
+# What a data set of features puts in place of the study's settings for images.
+WITHOUT_IMAGES: Params = {"backbone": "identity", "train.pretrain": False, "train.augment": Augmentation().document()}
 
 
 @dataclass(frozen=True)
@@ -43,7 +35,16 @@ class Arm:
 
     def method(self, params: Params) -> Method:
         counts = self.source.contents.splits["val"].counts
-        return self.recipe.resolve(self.grid | params).on(len(counts), min(counts))
+        replaced = WITHOUT_IMAGES if self.source.data.features else {}
+        return self.recipe.resolve(self.grid | params | replaced).on(len(counts), min(counts))
+
+    def superclasses(self, method: Method) -> tuple[int, ...]:
+        """Of each of the data set's classes, if the augmenter takes them from a hierarchy."""
+        if not (isinstance(augmenter := method.augmenter, TransferSettings) and augmenter.hierarchy):
+            return ()
+        assert augmenter.superclasses
+        path = self.recipe.document.folder / os.path.expanduser(augmenter.hierarchy)
+        return self.source.superclasses(path, augmenter.superclasses)
 
     @property
     def space(self) -> Space:
@@ -65,24 +66,33 @@ class Arm:
         return self.recipe.objective
 
     @cached_property
-    def asked_tests(self) -> list[Test]:
+    def asked_tests(self) -> list[AnyTest]:
         """A grid may sweep these. The search does not follow it, so that the whole sweep tests one winner."""
         return self.recipe.test(self.grid).tests()
 
     @property
-    def objective_test(self) -> Test:
+    def objective_test(self) -> AnyTest:
         assert self.search
         return self.recipe.file.test.of(*self.objective[:3], self.search.episodes)
+
+    @property
+    def splits(self) -> set[SplitName]:
+        """All that its jobs may read."""
+        params = self.space.corners[0]
+        jobs = [self.final_jobs(params)[0], *(self.search_jobs(params, {})[:1] if self.search else ())]
+        tested = (split for job in jobs for test in job.tests for split in job.splits_for(test))
+        return {"train", "val", jobs[0].method.train.classes, *tested}
 
     def cells(self, method: Method) -> dict[str, str | None]:
         """Every metric that the study asks for, with the reason if this method cannot give it."""
         return {
             str(test.metric(name)): method.cannot(test.task, test.shot, name)
+            or self.source.cannot(test.metric(name), "test")
             for test in self.asked_tests
             for name in METRICS[test.task]
         }
 
-    def tests(self, method: Method) -> tuple[Test, ...]:
+    def tests(self, method: Method) -> tuple[AnyTest, ...]:
         return tuple(test for test in self.asked_tests if not method.cannot(test.task, test.shot))
 
     def final_jobs(self, params: Params) -> list[Job]:
@@ -95,6 +105,7 @@ class Arm:
                 seed=s,
                 split="test",
                 tests=self.tests(method),
+                superclasses=self.superclasses(method),
             )
             for s in self.recipe.file.seeds
         ]
@@ -117,6 +128,7 @@ class Arm:
                 tests=(self.objective_test,),
                 objective=str(self.objective),
                 rungs=tuple(rungs) if seed == 1 else (),
+                superclasses=self.superclasses(method)[: self.source.data.splits["train+val"].classes],
             )
             for seed in range(1, self.search.seeds + 1)
         ]

@@ -1,12 +1,19 @@
 """Whether an arm can run at every extreme of its search: on its data, for its tests and for its objective."""
 
-from kshot.arm import Arm
-from kshot.document import Keys
-from kshot_spaces.space import Params
-from kshot_trainables.data.source import SplitName, some
-from kshot_trainables.tasks import Shape
+from dataclasses import dataclass
 
-_SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test", "train+val": "training and validation"}
+from kshot import shortfalls
+from kshot.arm import WITHOUT_IMAGES, Arm
+from kshot.document import Keys
+from kshot.shortfalls import what_to_lower
+from kshot_spaces import paths
+from kshot_spaces.space import Params
+from kshot_trainables.augmenters.intra_class_transfer import TransferSettings
+from kshot_trainables.method import Method
+from kshot_trainables.settings import Refusal
+from kshot_trainables.tasks import PROTOCOLS, ProtocolTest, Test
+
+_READ_BY_FROZEN_PARTS = ("train.way", "train.shot", "train.query", "train.classes")
 
 
 def check_arm(arm: Arm) -> None:
@@ -18,82 +25,146 @@ def check_arm(arm: Arm) -> None:
 
 def _check_search(arm: Arm) -> None:
     assert arm.search
-    recipe, document = arm.recipe, arm.recipe.document
+    recipe, document, task, protocol = arm.recipe, arm.recipe.document, arm.objective.task, arm.source.protocol
     if arm.search.sampler == "grid" and arm.space.points(arm.search.trials) is None:
         raise document.error(
             ("search", "trials"),
             f"the grid of method {recipe.label!r} has more than {arm.search.trials} points. Raise trials, and give "
             "every range of real numbers a step.",
         )
-    if shortfall := _shortfall(arm, "val", arm.objective_test):
+    keys = recipe.search_keys("maximize")
+    if task != protocol and (task in PROTOCOLS or protocol == "long_tail"):
+        raise document.error(keys, f"the study's data is not divided for {task}. Choose a metric of its test.tasks.")
+    if reason := arm.source.cannot(arm.objective, "val"):
+        raise document.error(keys, f"on the validation classes, {reason}. Choose another metric.")
+    if shortfall := shortfalls.of(arm.source, "val", arm.objective_test):
         remedy = "Search for a smaller way or shot, or lower test.query or test.unknown."
-        raise document.error(recipe.search_keys("maximize"), f"{shortfall[1]} {remedy}")
+        raise document.error(
+            keys, f"{shortfall.problem} {'Search for a smaller shot.' if task == protocol else remedy}"
+        )
+
+
+@dataclass(frozen=True)
+class _Setting:
+    arm: Arm
+    params: Params  # the grid's and the search's
+    method: Method
+
+    def refusal(self, keys: Keys, message: str) -> Exception:
+        return self.arm.recipe.error(keys, message, self.params)
 
 
 def check_setting(arm: Arm, params: Params) -> None:
-    recipe, method, document = arm.recipe, arm.method(params), arm.recipe.document
+    setting = _Setting(arm, arm.grid | params, arm.method(params))
+    for check in (_backbone, _tasks, _training, _augmenter, _tests):
+        check(setting)
 
-    def refuse(keys: Keys, message: str) -> Exception:
-        return recipe.error(keys, message, arm.grid | params)
 
-    if arm.source.dataset.image_size < method.backbone.smallest_image:
-        raise document.error(
-            ("datasets", arm.source.label, "image_size"),
+def _backbone(setting: _Setting) -> None:
+    arm, method, source = setting.arm, setting.method, setting.arm.source
+    if source.data.image_size < method.backbone.smallest_image:
+        raise arm.recipe.document.error(
+            ("datasets", source.label, "image_size"),
             f"this is too small for {method.backbone.type}. Use at least {method.backbone.smallest_image}.",
         )
+    # A row must not be labelled with a setting that did nothing.
+    own = paths.flatten(arm.recipe.file.methods[arm.recipe.label])
+    for path in [*own, *setting.params]:
+        replaced = source.data.features and any(paths.within(path, other) for other in WITHOUT_IMAGES)
+        untrained = not method.trains and paths.within(path, "train") and path not in _READ_BY_FROZEN_PARTS
+        if (replaced or untrained) and own.get(path) != "identity":
+            raise setting.refusal(
+                tuple(path.split(".")),
+                f"this would do nothing on {source.label!r}, where no backbone is trained. Remove it.",
+            )
+
+
+def _tasks(setting: _Setting) -> None:
+    arm, method, recipe = setting.arm, setting.method, setting.arm.recipe
     if not arm.tests(method):
         first = arm.asked_tests[0]
-        remedy = "Give it a rejector that can, or add closed_set to test.tasks."
-        raise refuse(
-            ("rejector",), f"no task can be tested ({first.task}: {method.cannot(first.task, first.shot)}). {remedy}"
+        key = "head" if isinstance(first, ProtocolTest) else "rejector"
+        raise setting.refusal(
+            (key,),
+            f"no task can be tested ({first.task}: {method.cannot(first.task, first.shot)}). Give it a {key} that "
+            "can, or add closed_set to test.tasks.",
         )
     if arm.search and (reason := method.cannot(arm.objective.task, arm.objective.shot, arm.objective.name)):
-        raise document.error(
+        raise recipe.document.error(
             recipe.search_keys("maximize"),
             f"method {recipe.label!r} cannot give {arm.objective} ({reason}). Give it a search.maximize of its own.",
         )
-    # With the validation classes added, the first training is still on the training classes alone.
-    if shortfall := _shortfall(arm, "train", method.shape) or _shortfall(arm, method.train.classes, method.shape):
-        key, problem = shortfall
-        if key == "shot" and "train.query" in arm.grid | params and "train.shot" not in arm.grid | params:
-            key = "query"
-        raise refuse(("train", key), f"{problem} Lower {_lower('train', key, method.shape)}.")
-    for test in arm.tests(method):
-        if shortfall := _shortfall(arm, "test", test):
-            key = "unknown" if shortfall[0] == "way" and "test.unknown" in arm.grid else shortfall[0]
-            raise refuse(("test", key), f"{shortfall[1]} Lower {_lower('test', shortfall[0], test)}.")
-        if test.noise and (test.noise.patch or 0) > arm.source.dataset.image_size:
-            raise refuse(
-                ("test", "noise", "patch"), f"this is larger than the images of {arm.source.label!r}. Lower it."
-            )
-        calibrated = test.unknown and method.rejector and method.rejector.calibration == "validation"
-        if calibrated and (shortfall := _shortfall(arm, method.held_out, test)):
-            remedy = f"Lower {_lower('test', shortfall[0], test)}, or use calibration: training."
-            raise refuse(("rejector",), f"to set its threshold, {shortfall[1]} {remedy}")
-    if shortfall := _shortfall(arm, "val", method.train.validation.test()[0]):
+    if arm.source.protocol and method.train.classes != "train":
+        message = f"{arm.source.protocol} has its own base classes. Use classes: train."
+        raise setting.refusal(("train", "classes"), message)
+    if arm.source.protocol == "long_tail" and recipe.matched_shot:
+        raise setting.refusal(("train", "shot"), "long_tail has no number of shots to match. Write a number.")
+
+
+def _training(setting: _Setting) -> None:
+    method, source = setting.method, setting.arm.source
+    others = (part for slot, part in method.parts() if slot != "augmenter")
+    on_episodes = any(getattr(part, "frozen", None) for part in others)
+    if method.trains or on_episodes or (method.rejector and method.rejector.calibration == "training"):
+        # With the validation classes added, the first training is still on the training classes alone.
+        for split in ("train", method.train.classes):
+            if shortfall := shortfalls.of(source, split, method.shape, every_class=source.protocol != "long_tail"):
+                key = shortfall.key
+                if key == "shot" and "train.query" in setting.params and "train.shot" not in setting.params:
+                    key = "query"
+                remedy = f"Lower {what_to_lower('train', key, method.shape)}."
+                raise setting.refusal(("train", key), f"{shortfall.problem} {remedy}")
+    if method.trains and (shortfall := shortfalls.of(source, "val", method.train.validation.test()[0])):
         remedy = "Add validation classes or images, or ask for less in train.validation."
-        raise refuse(("train", "validation"), f"{shortfall[1]} {remedy}")
+        raise setting.refusal(("train", "validation"), f"{shortfall.problem} {remedy}")
 
 
-def _lower(section: str, key: str, shape: Shape) -> str:
-    if key != "way":
-        return f"{section}.shot or {section}.query, or add images"
-    unknown = "test.unknown" if section == "test" else "the unknown classes of open_set_entropy"
-    return f"{section}.way or {unknown}" if shape.unknown else f"{section}.way"
-
-
-def _shortfall(arm: Arm, name: SplitName, shape: Shape) -> tuple[str, str] | None:
-    """The setting that asks too much of a split, and by how much."""
-    split = arm.source.contents.with_union()[name]
-    where = f"the {_SPLIT_WORDS[name]} split of {arm.source.label!r}"
-    if shape.way + shape.unknown > len(split.names):
-        needed = f"{shape.way} known and {shape.unknown} unknown" if shape.unknown else shape.way
-        return "way", f"an episode needs {needed} classes, but {where} has {len(split.names)}."
-    images = shape.shot + shape.query
-    if min(split.counts) < images:
-        small = [f"{c!r} has {n}" for n, c in sorted(zip(split.counts, split.names, strict=True)) if n < images]
-        return "shot", (
-            f"an episode needs {images} images of a class ({shape.shot} shots and {shape.query} queries), but in "
-            f"{where}, class {some(small)}."
+def _augmenter(setting: _Setting) -> None:
+    method, source = setting.method, setting.arm.source
+    if not (augmenter := method.augmenter):
+        return
+    shape = augmenter.shape(source.contents.with_union[method.train.classes].counts)
+    if shortfall := shortfalls.of(source, method.train.classes, shape, every_class=False):
+        remedy = f"Lower {what_to_lower('augmenter.frozen', shortfall.key, shape)}."
+        raise setting.refusal(("augmenter", "frozen", shortfall.key), f"{shortfall.problem} {remedy}")
+    if source.protocol and augmenter.n_aug > (most := setting.arm.recipe.test(setting.arm.grid).examples):
+        message = (
+            f"this is above test.examples ({most}), so large classes would be filled too. Raise that, or lower this."
         )
-    return None
+        raise setting.refusal(("augmenter", "n_aug"), message)
+    if not isinstance(augmenter, TransferSettings):
+        return
+    counts, groups = source.contents.splits["train"].counts, source.data.groups
+    many = sum(count > groups.many for count in counts) if groups else len(counts)
+    has = f"{source.label!r} has {many} training classes" + (f" with over {groups.many} images" if groups else "")
+    remedy = "Lower it, or the data set's tail.many." if groups else "Lower it."
+    for key in ("superclasses", "neighbours"):
+        if (asked := getattr(augmenter, key) or 0) > many:
+            raise setting.refusal(("augmenter", key), f"{asked} {key} need as many classes, but {has}. {remedy}")
+    if augmenter.tree in ("base", "neighbours") and shape.way >= len(counts):
+        message = f"an episode of {shape.way} classes would leave none to inherit from: {has}. Lower it."
+        raise setting.refusal(("augmenter", "frozen", "way"), message)
+    try:
+        setting.arm.superclasses(method)
+    except Refusal as error:
+        raise setting.refusal(("augmenter", "hierarchy"), str(error)) from None
+
+
+def _tests(setting: _Setting) -> None:
+    method, source = setting.method, setting.arm.source
+    for test in setting.arm.tests(method):
+        if shortfall := shortfalls.of(source, "test", test):
+            key = "unknown" if shortfall.key == "way" and "test.unknown" in setting.params else shortfall.key
+            remedy = f"Lower {what_to_lower('test', shortfall.key, test)}."
+            raise setting.refusal(("test", key), f"{shortfall.problem} {remedy}")
+        if not isinstance(test, Test):
+            continue
+        if test.noise and source.data.features:
+            raise setting.refusal(("test", "noise"), f"this needs images, and {source.label!r} has none. Remove it.")
+        if test.noise and (test.noise.patch or 0) > source.data.image_size:
+            message = f"this is larger than the images of {source.label!r}. Lower it."
+            raise setting.refusal(("test", "noise", "patch"), message)
+        calibrated = test.unknown and method.rejector and method.rejector.calibration == "validation"
+        if calibrated and (shortfall := shortfalls.of(source, method.held_out, test)):
+            remedy = f"Lower {what_to_lower('test', shortfall.key, test)}, or use calibration: training."
+            raise setting.refusal(("rejector",), f"to set its threshold, {shortfall.problem} {remedy}")

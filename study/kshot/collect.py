@@ -9,8 +9,9 @@ from kshot.errors import InputError
 from kshot.index import SearchRecord, describe, label_of, show
 from kshot.pooling import Entry, entries_of, pooled
 from kshot.store import Store
-from kshot_reports.findings import Cell, Findings, Row, Search, SeedDetails, Trial
+from kshot_reports.findings import Augmentation, Cell, Clouds, Findings, Row, Search, SeedDetails, Trial
 from kshot_spaces import paths
+from kshot_trainables.result import Result
 from kshot_trainables.tasks import Metric
 
 
@@ -29,12 +30,18 @@ def collect(stores: list[Store]) -> Findings:
     )
 
 
+def _cell(entry: Entry, text: str) -> Cell:
+    """A protocol's way is the number of classes that it scores."""
+    metric = Metric.parse(text)
+    return Cell(*metric._replace(way=metric.way or len(entry.dataset.scored(metric.task).classes)))
+
+
 def _row(entry: Entry) -> Row:
     arm, results = entry.arm, entry.results
     complete = {seed: result for seed, result in results.items() if result and result.state == "complete"}
     values, dashes = {}, {}
     for metric, reason in arm.cells.items():
-        cell = Cell(*Metric.parse(metric))
+        cell = _cell(entry, metric)
         if reason:
             dashes[cell] = reason
         else:
@@ -51,20 +58,39 @@ def _row(entry: Entry) -> Row:
         curves={seed: result.curves for seed, result in complete.items()},
         search=_search(arm.search) if arm.search else None,
         details=partial(_details, entry),
+        augmentation=_augmentation(entry, complete) if arm.settings.get("augmenter") else None,
+    )
+
+
+def _augmentation(entry: Entry, complete: dict[int, Result]) -> Augmentation | None:
+    """Of the first seed."""
+    seed = min(complete, default=None)
+    details = None if seed is None else entry.stores[seed].details(complete[seed].key)
+    if seed is None or not details or not (picture := details.illustration):
+        return None
+    names = entry.dataset.class_names
+    return Augmentation(
+        seed=seed,
+        cell=_cell(entry, picture.metric),
+        clouds={names[at]: Clouds(picture.real[at], picture.seeds[at], picture.generated[at]) for at in picture.real},
+        few_shot={names[at] for at in picture.few_shot},
+        superclasses=[[names[at] for at in members] for members in picture.superclasses],
+        positions={names[at]: point for at, point in picture.positions.items()},
     )
 
 
 def _details(entry: Entry) -> Iterator[SeedDetails]:
-    names = entry.index.datasets[entry.arm.dataset].splits["test"].classes
     for seed, result in entry.results.items():
         if result and result.state == "complete":
             if (details := entry.stores[seed].details(result.key)) is None:
                 raise InputError(
                     f"{entry.stores[seed].folder / 'details'} lacks a file. Run the study again to restore it."
                 )
-            episodes = {Cell(*Metric.parse(metric)): values for metric, values in details.episodes.items()}
+            episodes = {_cell(entry, metric): values for metric, values in details.episodes.items()}
             classes = {
-                Cell(*Metric.parse(m)): list(zip(names, *counts, strict=True)) for m, counts in details.classes.items()
+                cell: list(zip(entry.dataset.scored(cell.task).classes, *counts, strict=True))
+                for metric, counts in details.classes.items()
+                for cell in [_cell(entry, metric)]
             }
             yield SeedDetails(seed, episodes, classes)
 

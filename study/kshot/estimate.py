@@ -41,7 +41,8 @@ class Outlook:
         counted: set[str] = set()
 
         def piece(job: Job) -> Piece:
-            trained = self.cache.path("train", job.train_key(job.method.train.episodes)).exists()
+            stored = self.cache.path("train", job.train_key(job.method.train.episodes))
+            trained = stored.exists() or not job.method.trains
             run = self.schedule.taken.get(job.key)
             trains = not trained and job.training_key not in counted
             counted.add(job.training_key)
@@ -81,11 +82,13 @@ def makespan(pieces: Iterable[Piece], workers: int) -> float:
 
 def measure_pace(job: Job) -> float:
     """Seconds for a unit of work on this machine, from a few throwaway steps on noise."""
+    if not job.method.trains:
+        return 1.0
     method, data, device = job.method.with_train(lr=0.0, episodes=1000), job.data, job.machine.torch_device
     classes, each = method.shape.way + method.shape.unknown, method.shape.shot + method.shape.query
     size = (classes * each, data.image_size, data.image_size, data.channels)
     noise = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    rows = Rows(noise.to(device), torch.full((classes,), each, device=device))
+    rows = Rows((noise / 255 if data.features else noise).to(device), torch.full((classes,), each, device=device))
     with hardware.repeatable(job.machine.device):
         trainer = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows)
         trainer.loop.run(0, 2, trainer.loss)

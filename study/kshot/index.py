@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from kshot_trainables.tasks import Test
+from kshot_trainables.tasks import AnyTest
 
 
 class SplitRecord(BaseModel):
@@ -18,6 +18,15 @@ class DatasetRecord(BaseModel):
     splits: dict[str, SplitRecord]
     ignored_files: int
     note: str
+
+    def scored(self, task: str) -> SplitRecord:
+        """The images behind a task's final results."""
+        return self.splits["test_scored" if task == "low_shot" else "test"]
+
+    @property
+    def class_names(self) -> list[str]:
+        """In the order of their numbers."""
+        return list(dict.fromkeys(name for split in ("train", "val", "test") for name in self.splits[split].classes))
 
 
 class TrialRecord(BaseModel):
@@ -44,7 +53,7 @@ class ArmRecord(BaseModel):
     method: str
     grid: dict[str, Any]
     matched_shot: int | None  # of a method that is trained once for each number of test shots
-    tests: list[Test]
+    tests: list[AnyTest]
     settings: dict[str, Any]  # the winner's, once there is one
     cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
     search: SearchRecord | None

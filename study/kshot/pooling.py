@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from kshot.errors import InputError
-from kshot.index import ArmRecord, Index
+from kshot.index import ArmRecord, DatasetRecord, Index
 from kshot.store import Store
 from kshot_trainables.result import Result
 
@@ -24,8 +24,13 @@ class Entry:
         return f"{self.arm.dataset}, {self.arm.label}"
 
     @property
-    def data(self) -> list[str]:
-        return [split.fingerprint for split in self.index.datasets[self.arm.dataset].splits.values()]
+    def dataset(self) -> DatasetRecord:
+        return self.index.datasets[self.arm.dataset]
+
+    @property
+    def data(self) -> list[object]:
+        """What must agree for results to be comparable."""
+        return [*(split.fingerprint for split in self.dataset.splits.values()), self.dataset.settings.get("tail")]
 
 
 def entries_of(store: Store, index: Index) -> Iterator[Entry]:

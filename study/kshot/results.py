@@ -8,12 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from kshot.collect import collect
+from kshot.errors import InputError
 from kshot.store import Store, make_folder
 from kshot_reports import report
 from kshot_reports.findings import Findings
 from kshot_trainables.files import atomic
+from kshot_trainables.settings import choose_from
 
-_OUR_FIGURES = re.compile(r"\d\d+-[a-z0-9-]*(closed-set|open-set|one-class|training|search)\.(png|pdf)")
+_OUR_FIGURES = re.compile(
+    r"\d\d+-[a-z0-9-]*(closed-set|open-set|one-class|low-shot|long-tail|training|search|generated|superclasses)\.(png|pdf)"
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,13 @@ class Results:
             for trial in row.search.trials
         ]
         return pd.DataFrame(lines)
+
+    def differences(self, baseline: str) -> pd.DataFrame:
+        """Each other method minus the one with this label, paired by seed, in the columns of `summary`."""
+        labels = [row.line for row in self.findings.rows]
+        if baseline not in labels:
+            raise InputError(f"No row has the label {baseline!r}. {choose_from(baseline, dict.fromkeys(labels))}")
+        return self.findings.minus(baseline).summary()
 
     @property
     def problems(self) -> list[str]:

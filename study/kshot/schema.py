@@ -1,9 +1,9 @@
 """The sections of a study file. The settings of parts and of training live beside the code that reads them."""
 
 import unicodedata
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, StringConstraints, model_validator
 
 from kshot import document
 from kshot_spaces.search import Sampler
@@ -13,7 +13,7 @@ from kshot_trainables.data.source import DataSet
 from kshot_trainables.hardware import Device, Precision
 from kshot_trainables.parts import BackboneSettings
 from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, listed
-from kshot_trainables.tasks import Noise, Task, Test, metric_text
+from kshot_trainables.tasks import PROTOCOLS, AnyTest, Noise, Protocol, ProtocolTest, Task, Test, metric_text
 from kshot_trainables.training_settings import Train
 
 T = TypeVar("T")
@@ -54,12 +54,39 @@ class TestSection(Settings):
     unknown: Count | None = None
     episodes: Annotated[Count, Field(le=100_000)] = 1000
     noise: Noise | None = None
+    draws: Annotated[Count, Field(le=1000)] = 5
+    examples: Count = 100
 
-    def of(self, task: Task, way: int, shot: int, episodes: int | None = None) -> Test:
+    @model_validator(mode="before")
+    @classmethod
+    def _the_shots_of_low_shot(cls, given: Any) -> Any:
+        low_shot = isinstance(given, dict) and "low_shot" in listed(given.get("tasks"))
+        return {"shot": [1, 2, 5, 10, 20]} | given if low_shot else given
+
+    @model_validator(mode="after")
+    def _tasks_go_together(self) -> Self:
+        if "long_tail" in self.tasks and len(self.tasks) > 1:
+            raise Refusal(
+                "long_tail trains on every class, so no other task is left any novel ones. Give it a study of its own.",
+                "tasks",
+            )
+        if self.protocol and self.noise:
+            raise Refusal(f"{self.protocol} has no test with noise. Remove one of the two.", "noise")
+        return self
+
+    @property
+    def protocol(self) -> Protocol | None:
+        return next((protocol for protocol in PROTOCOLS if protocol in self.tasks), None)
+
+    def of(self, task: Task, way: int, shot: int, episodes: int | None = None) -> AnyTest:
+        if task == "low_shot":
+            return ProtocolTest(task=task, shot=shot, draws=self.draws, examples=self.examples)
+        if task == "long_tail":
+            return ProtocolTest(task=task, examples=self.examples)
         test = Test.of(task, way, shot, self.query, self.unknown, episodes or self.episodes)
         return test.model_copy(update={"noise": self.noise}) if self.noise and self.noise.sigma else test
 
-    def tests(self) -> list[Test]:
+    def tests(self) -> list[AnyTest]:
         every = (self.of(task, way, shot) for task in self.tasks for way in self.way for shot in self.shot)
         return list(dict.fromkeys(every))
 

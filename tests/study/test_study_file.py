@@ -9,9 +9,12 @@ from kshot.study import prepare
 from kshot_spaces import builtin
 from kshot_trainables import catalogue
 from kshot_trainables.augmentation import Augmentation
+from kshot_trainables.augmenters.augmenter import MetaTraining
+from kshot_trainables.augmenters.regressor import RegressorSettings
+from kshot_trainables.data.arrangement import Tail
 from kshot_trainables.method import Method
 from kshot_trainables.training_settings import Pretraining, Train, Validation
-from tests import helpers
+from tests import helpers, imagenet
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\
@@ -107,22 +110,24 @@ def test_default_validation_fits_small_classes(clean):
     assert (validation.maximize, validation.query) == ("closed_set/5way-2shot/accuracy", 6)
 
 
-def on_glyphs(study, **changes):
-    return prepare(study, None, {"datasets": {"d": {"type": "glyphs"}}} | changes)
+def on_glyphs(study, per_class=48, **changes):
+    return prepare(study, None, {"datasets": {"d": {"type": "glyphs", "per_class": per_class}}} | changes)
 
 
 @pytest.mark.parametrize(
     "study", [*builtin.files("studies"), *ROOT.glob("examples/*.yaml")], ids=lambda s: Path(s).name
 )
 def test_shipped_studies_are_sound(study):
-    assert on_glyphs(study).arms
+    assert on_glyphs(study, per_class=600).arms
 
 
 @pytest.mark.parametrize("space", builtin.files("spaces"))
-def test_shipped_spaces_apply_to_a_method_with_every_part(space):
-    methods = {"plain": {}, "full": {"prototypes": "cph", "rejector": "ocml"}}
-    plain, full = on_glyphs("quickstart", **{"methods": methods, "search.space": space}).arms
-    assert plain.search
+def test_shipped_spaces_apply_to_a_method_with_every_part(space, tmp_path):
+    methods = {"plain": {}, "full": {"prototypes": "cph", "rejector": "ocml", "augmenter": "intra_class_transfer"}}
+    features = {"type": "features", "path": imagenet.write_features(tmp_path / "f.npz", classes=300)}
+    changes = {"datasets": {"d": features}} if space.endswith("imagenet") else {}
+    plain, full = on_glyphs("quickstart", **{"methods": methods, "search.space": space} | changes).arms
+    assert bool(plain.search) == any(path.startswith("train.") for path in full.recipe.dimensions)
     assert {path for corner in full.space.corners for path in corner} == set(full.recipe.dimensions)
 
 
@@ -133,13 +138,14 @@ def test_the_studies_in_the_docs_are_sound(tmp_path):
     assert studies
     for text in studies:
         (tmp_path / "study.yaml").write_text(text)
-        assert on_glyphs(tmp_path / "study.yaml").arms
+        assert on_glyphs(tmp_path / "study.yaml", per_class=600).arms
 
 
 def test_the_reference_names_every_key_and_part():
     reference = (ROOT / "docs/study-file.md").read_text()
     entries = [(kind, name) for kind, names in catalogue.CATALOGUE.items() for name in names]
     models = [StudyFile, schema.TestSection, SearchSection, Method, Train, Pretraining, Validation, Augmentation]
+    models += [Tail, MetaTraining, RegressorSettings]
     models += [catalogue.settings_of(*entry) for entry in entries]
     words = {name for _, name in entries} | {key for model in models for key in model.model_fields}
     assert sorted(word for word in words if not re.search(rf"[`.]{word}[`.]", reference)) == []

@@ -22,16 +22,18 @@ def method_with(kind, name, **settings):
     """Small enough to be quick."""
     fields = settings_of(kind, name).model_fields
     quick = {"frozen": {"episodes": 100}} if "svm_images" in fields else {}
+    if kind == "augmenter":
+        quick = {"n_aug": 6, "frozen": {"episodes": 20}} | ({"regressor": {"episodes": 20}} if "tree" in fields else {})
     part = {"type": name, **quick, **settings}
     return {"losses": [part]} if kind == "loss" else {kind: part}
 
 
 def glyph_data(stages):
     contents = GLYPHS.scan()
-    for split in contents.with_union().values():
+    for split in contents.with_union.values():
         if not cache.holds(stages, split.fingerprint):
-            cache.store(stages, GLYPHS, split)
-    return cache.Data.of(GLYPHS, contents)
+            cache.store(stages, split)
+    return cache.Data.of(contents)
 
 
 def job(data, method=None, train=None, shot=1, **changes):

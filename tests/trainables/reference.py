@@ -21,6 +21,7 @@ from kshot_trainables import (
     fitting,
     metrics,
     optimisation,
+    protocols,
     randomness,
     training,
 )
@@ -29,8 +30,8 @@ from kshot_trainables.method import Method
 from kshot_trainables.model import Model
 from kshot_trainables.noise import corrupt
 from kshot_trainables.parts import Dimensions
-from kshot_trainables.tasks import Noise, Shape, Test
-from tests import helpers
+from kshot_trainables.tasks import Noise, ProtocolTest, Shape, Test
+from tests import helpers, imagenet
 from tests.trainables import cases
 
 FILE = Path(__file__).with_suffix(".json")
@@ -51,6 +52,9 @@ def _features(width=64):
 
 def _part(kind, name):
     frozen = {"frozen": {"episodes": 3, "optimizer": "sgd"}} if name in ("clear", "model_regression") else {}
+    if kind == "augmenter":
+        frozen = {"frozen": {"episodes": 3, "optimizer": "sgd", "lr": 0.1, "way": 3, "shot": 2, "query": 2}}
+        frozen |= {"regressor": {"episodes": 3, "optimizer": "sgd"}, "superclasses": 2} if "class" in name else {}
     model = cases.awaken(_model(cases.method_with(kind, name, **frozen)))
     if kind == "backbone":
         with randomness.seeded(0, cases.CPU):
@@ -102,7 +106,7 @@ def _fitting():
 
 def _evaluation():
     model, test = _model({"rejector": "threshold"}), Test.of("open_set", 3, 2, 2, 2, 4)
-    pixels = episodes.Rows((255 * _noise(4, 16, 16, 3)).byte(), None)
+    pixels = episodes.Rows((255 * _noise(4, 16, 16, 3)).byte(), torch.tensor([4]))
     scores = evaluation.predict(model, _features(), test, 7)
     embedded = evaluation.embed(model, pixels, cases.Machine(device="cpu", precision="float32")).values
     noisy = [corrupt(_noise(2, 3, 8, 8), Noise(sigma=1, patch=patch), torch.arange(2)) for patch in (None, 3)]
@@ -141,11 +145,25 @@ def _data_set(name):
             (root / f"splits/vinyals/{split}.txt").write_text(f"{split}/{split}0/rot090")
         helpers.write_photos(root, seed=1, splits=["images"], classes=4, images=2)
         settings = {"per_class": 2} if name == "glyphs" else {"path": root}
-        dataset = catalogue.lookup("data set", name)(type=name, image_size=12, **settings)
-        split = dataset.scan().splits["val"]
-        pixels = np.zeros((sum(split.counts), 12, 12, dataset.channels), np.uint8)
+        writers = {"imagenet_fewshot": imagenet.write_fewshot, "imagenet_lt": imagenet.write_long_tail}
+        settings = {"path": writers[name](root / name)} if name in writers else settings
+        settings = (
+            {"path": imagenet.write_features(root / "f.npz")} if name == "features" else settings | {"image_size": 12}
+        )
+        split = catalogue.lookup("data set", name)(type=name, **settings).read().splits["val"]
+        pixels = np.zeros((sum(split.counts), *split.library.shape), split.library.dtype)
         split.decode(pixels)
     return [torch.from_numpy(pixels) / 255]
+
+
+def _protocols():
+    space = protocols.LabelSpace(_features(), (1, 4), episodes.Rows(_noise(40, 64), torch.full((8,), 5)), _features())
+    test = ProtocolTest(task="low_shot", shot=2, draws=2, examples=3)
+    values = protocols.evaluate(_model({}), space, test, 7)
+    return [
+        *values.values(),
+        *(tensor for each in space.supports(test, 7) for tensor in (each.support.clone(), each.origin.seeds % 997)),
+    ]
 
 
 SHARED = {
@@ -155,6 +173,7 @@ SHARED = {
     fitting: _fitting,
     evaluation: _evaluation,
     metrics: _metrics,
+    protocols: _protocols,
     training: _training,
     images: partial(_data_set, "folder"),
 }

@@ -21,6 +21,7 @@ def millions(module):
     ("name", "size", "features"),
     [
         ("conv64", 0.113, 1600),
+        ("resnet10", 4.906, 512),  # ResNet-18 less its second blocks, which have 18 w² + 4 w for each width w
         ("resnet12", 12.424, 640),
         ("resnet18", 11.177, 512),  # the appendix's 11.511 M fits no standard network
         ("resnet50", 23.508, 2048),  # its 25.6 M counts a classifier of 2.049 M

@@ -25,7 +25,7 @@ def fingerprints(dataset):
 
 def pixels(dataset, split, stages):
     split = dataset.scan().splits[split]
-    cache.store(stages, dataset, split)
+    cache.store(stages, split)
     return cache.load(stages, split.fingerprint, CPU).values.numpy()
 
 
@@ -123,7 +123,7 @@ def omniglot(tmp_path):
     for split, half in [("train", "background"), ("val", "background"), ("test", "evaluation")]:
         character = tmp_path / f"images_{half}/{split}_(alphabet)/character01"
         character.mkdir(parents=True)
-        Image.fromarray(GREY).save(character / "01.png")
+        Image.fromarray(GREY if split == "test" else GREY // len(split)).save(character / "01.png")
         lines = [f"{split}_(alphabet)/character01/rot{angle:03}" for angle in (0, 90, 180, 270)]
         (tmp_path / f"splits/vinyals/{split}.txt").write_text("\ufeff" + "\r\n".join(lines) + "\r\n\r\n")
     return Omniglot(type="omniglot", path=tmp_path, image_size=16)
@@ -215,4 +215,4 @@ def test_repeated_files_and_stray_folders_are_counted(photos):
     shutil.copy(photos / "val/val0/0.png", photos / "val/val0/0 (1).png")
     (photos / "test_novel").mkdir()
     contents = folder(photos).scan()
-    assert (contents.duplicates, contents.ignored) == (1, [photos / "test_novel"])
+    assert (contents.library.duplicates, contents.ignored) == (1, [photos / "test_novel"])

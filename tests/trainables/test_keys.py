@@ -8,7 +8,7 @@ from kshot_trainables.data.cache import Data
 from kshot_trainables.job import Job
 from tests.trainables import cases
 
-DATA = Data.of(cases.GLYPHS, cases.GLYPHS.scan())
+DATA = Data.of(cases.GLYPHS.scan())
 JOINT = {
     "prototypes": {"type": "cph", "width": 9},
     "rejector": {"type": "ocml", "width": 9},

@@ -76,6 +76,11 @@ def test_matching_networks_sum_the_attention_of_a_class():
     check(probabilities, [[first / (first + second), second / (first + second)]])
 
 
+def test_matching_networks_give_a_class_nothing_for_having_more_examples():
+    inputs = Inputs(pad([[[1, 0], [1, 0]], [[1, 0], [0, 0]]]), torch.tensor([[[1, 1], [1, 0]]]).bool(), pad([[5, 1]]))
+    check(build(head="matching")(inputs).logits.softmax(2), [[0.5, 0.5]])
+
+
 def test_cph_mixes_by_alpha_and_maps_each_example_to_its_class_mean():
     model = build(prototypes={"type": "cph", "alpha": 0.25})
     cph = model.parts["prototypes"]

@@ -1,5 +1,5 @@
 """Against real data and outside figures. KSHOT_DATA names a folder with `omniglot/`, `mini-imagenet/`,
-`cub-cropped/` and
+`cub-cropped/`, the published `lists/` of `imagenet-fewshot/`, `imagenet-lt/` and `wordnet/`, and
 `conv64-mini-imagenet.safetensors`, the backbone on which an independent prototype measured the figures below."""
 
 import pytest
@@ -42,7 +42,7 @@ def features(real_data, tmp_path_factory):
     embedded = {}
     with hardware.repeatable("cpu"):
         for name, split in splits.items():
-            cache.store(stages, dataset, split)
+            cache.store(stages, split)
             rows = cache.load(stages, split.fingerprint, CPU)
             embedded[name] = evaluation.embed(model, rows, hardware.Machine.choose("cpu", "auto"))
     return embedded

@@ -22,8 +22,9 @@ class Augmentation(Settings):
 
 
 def to_unit(pixels: Tensor) -> Tensor:
-    """uint8 [B, H, W, C] -> float [B, C, H, W] in [0, 1], which is channels-last without a copy."""
-    return pixels.permute(0, 3, 1, 2).float().div_(255)
+    """uint8 [B, H, W, C] -> float [B, C, H, W] in [0, 1], which is channels-last without a copy. Features pass."""
+    images = pixels.permute(0, 3, 1, 2)
+    return images if images.is_floating_point() else images.float().div_(255)
 
 
 def augment(images: Tensor, settings: Augmentation, seed: int) -> Tensor:

@@ -14,13 +14,22 @@ CATALOGUE = {
         "omniglot": "data.omniglot:Omniglot",
         "mini_imagenet": "data.mini_imagenet:MiniImageNet",
         "cub": "data.cub:Cub",
+        "imagenet_fewshot": "data.imagenet_fewshot:ImageNetFewShot",
+        "imagenet_lt": "data.imagenet_lt:ImageNetLongTail",
         "folder": "data.folder:Folder",
+        "features": "data.features:Features",
     },
     "backbone": {
         "conv64": "backbones.conv64:Conv64",
+        "resnet10": "backbones.resnet:ResNet10",
         "resnet12": "backbones.resnet12:ResNet12",
         "resnet18": "backbones.resnet:ResNet18",
         "resnet50": "backbones.resnet:ResNet50",
+        "identity": "backbones.identity:Identity",
+    },
+    "augmenter": {
+        "hallucinator": "augmenters.hallucinator:Hallucinator",
+        "intra_class_transfer": "augmenters.intra_class_transfer:IntraClassTransfer",
     },
     "prototypes": {"mean": "prototypes.mean:Mean", "cph": "prototypes.cph:ClassPrototypeHallucination"},
     "head": {
@@ -31,6 +40,7 @@ CATALOGUE = {
         "ocml": "heads.ocml:OcmlEnsemble",
         "matching": "heads.matching:MatchingNetwork",
         "cosine": "heads.cosine:CentredCosine",
+        "linear": "heads.linear:Linear",
         "posterior": "heads.posterior:PosteriorHead",
     },
     "rejector": {
@@ -73,8 +83,8 @@ def named(kind: str) -> BeforeValidator:
         names = CATALOGUE[kind]
         if not isinstance(given, dict) or not isinstance(given.get("type"), str):
             raise Refusal(f"write a name, or {{type: name, ...settings}}. The names: {', '.join(names)}.")
-        if kind == "rejector" and given["type"].lower() == "none":
-            raise Refusal("none is a word in YAML. For no rejector, write null.")
+        if kind in ("augmenter", "rejector") and given["type"].lower() == "none":
+            raise Refusal(f"none is a word in YAML. For no {kind}, write null.")
         if given["type"] not in names:
             raise Refusal(f"there is no {kind} named {given['type']!r}. {choose_from(given['type'], names)}")
         return settings_of(kind, given["type"]).model_validate(given)

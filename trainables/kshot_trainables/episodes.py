@@ -3,8 +3,9 @@
 E episodes, N known classes, K shots, Q queries, D features.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,14 +15,36 @@ from kshot_trainables.tasks import Shape
 
 VERSION = 1
 UNKNOWN = -1
+_ROWS_IN_A_BATCH = 2**17
 
 
 @dataclass(frozen=True)
 class Rows:
     """A split's images or features, one class after another."""
 
-    values: Tensor
-    counts: Tensor  # of each class
+    values: Tensor  # may be mapped from disk, and then is not on the device
+    counts: Tensor  # of each class, on the device
+    first_class: int | None = None  # among all of the data set's, of which the training classes are the first
+
+    def take(self, rows: Tensor) -> Tensor:
+        return self.values.index_select(0, rows.to(self.values.device)).to(self.counts.device)
+
+    def batches(self, size: int | list[int] = _ROWS_IN_A_BATCH) -> Iterator[Tensor]:
+        return (batch.to(self.counts.device) for batch in self.values.split(size))
+
+    def classes(self) -> Iterator[Tensor]:
+        return self.batches(self.counts.tolist())
+
+    def mean(self) -> Tensor:
+        return torch.stack([batch.sum(0, dtype=torch.float32) for batch in self.batches()]).sum(0) / len(self.values)
+
+
+class Origin(NamedTuple):
+    """Where the support comes from. It says nothing of the queries' classes."""
+
+    seeds: Tensor  # [E, N], for any noise that a class needs
+    classes: Tensor | None = None  # [E, N], numbered as in `Rows.first_class`
+    training: bool = False  # whether the queries are training images, and so part of their classes' statistics
 
 
 @dataclass(frozen=True)
@@ -31,6 +54,7 @@ class Inputs:
     support: Tensor  # [E, N, K, D]
     mask: Tensor  # [E, N, K], False where a class has fewer than K shots
     query: Tensor  # [E, Q, D]
+    origin: Origin | None = None
 
     def class_mean(self, values: Tensor) -> Tensor:
         """[E, N, K, D] -> [E, N, D], over the shots that exist."""
@@ -38,7 +62,7 @@ class Inputs:
         return values.where(mask, 0).sum(2) / mask.sum(2)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
-        return Inputs(function(self.support), self.mask, function(self.query))
+        return replace(self, support=function(self.support), query=function(self.query))
 
 
 @dataclass(frozen=True)
@@ -64,9 +88,16 @@ class Episodes:
         support, query = features.float().split([self.support.numel(), self.query.numel()])
         return Inputs(support.unflatten(0, self.support.shape), self.mask, query.unflatten(0, self.query.shape))
 
-    def gather(self, table: Tensor) -> Inputs:
+    def gather(self, features: Rows) -> Inputs:
         """Look the episodes up in a whole split's features."""
-        return self.inputs(table.index_select(0, self.rows()))
+        first = features.first_class
+        origin = Origin(seeds_of(self.support, self.mask), None if first is None else first + self.classes, first == 0)
+        return replace(self.inputs(features.take(self.rows())), origin=origin)
+
+
+def seeds_of(rows: Tensor, mask: Tensor) -> Tensor:
+    """[E, N, K] -> [E, N]. A class's seed follows from its examples, and not from its place or its batch."""
+    return randomness.at(0, rows).where(mask, 0).sum(2)
 
 
 class Sampler:
@@ -75,9 +106,14 @@ class Sampler:
     Shapes nest: more shots, ways or unknown classes extend the same episode, so sweeps are paired too.
     """
 
-    def __init__(self, counts: Tensor, shape: Shape, seed: int) -> None:
-        """`counts` holds the size of each class; a class's rows are consecutive."""
-        if len(counts) < shape.way + shape.unknown or counts.min() < shape.shot + shape.query:
+    def __init__(self, counts: Tensor, shape: Shape, seed: int, fewest: int | None = None) -> None:
+        """`counts` holds the size of each class; a class's rows are consecutive.
+
+        With `fewest`, classes are left out that have fewer images than that, or than an episode takes.
+        """
+        images = shape.shot + shape.query
+        self.classes = (counts >= (0 if fewest is None else max(fewest, images))).nonzero()[:, 0]
+        if len(self.classes) < shape.way + shape.unknown or counts[self.classes].min() < images:
             raise ValueError(f"The split is too small for episodes of {shape}.")
         self.counts, self.shape, self.seed = counts, shape, seed
         self.first_rows = counts.cumsum(0) - counts
@@ -86,7 +122,7 @@ class Sampler:
         shape, device = self.shape, self.counts.device
         width = shape.way + shape.unknown
         for_classes, for_rows = randomness.branch(randomness.draws(self.seed, start, stop, device), 2).unbind(1)
-        classes = randomness.distinct(for_classes, len(self.counts), width)
+        classes = self.classes[randomness.distinct(for_classes, len(self.classes), width)]
         rows = self.first_rows[classes, None] + randomness.distinct(
             randomness.branch(for_rows, width), self.counts[classes, None], shape.query + shape.shot
         )

@@ -38,54 +38,62 @@ class Scores(NamedTuple):
 class Pictures(NamedTuple):
     """For a test with noise, whose support has to be embedded again."""
 
-    images: Tensor
+    images: Rows
     machine: Machine
 
 
-def _embed(model: Model, batches: Iterable[Tensor], count: int, machine: Machine) -> Tensor:
-    """Filled in place: with maps the table is gigabytes, and joining pieces would need it twice."""
+def _embed(model: Model, batches: Iterable[Tensor], machine: Machine, table: Tensor) -> Tensor:
+    """Filled in place: the table can be gigabytes, and joining pieces would need it twice."""
     model.eval()
-    table, filled = torch.empty(0), 0
+    filled = 0
     for batch in batches:
         with machine.autocast():
-            embeddings = model.embed(batch)
-        table = table if filled else embeddings.new_empty(count, embeddings.shape[1])
-        table[filled : filled + len(batch)] = embeddings
+            table[filled : filled + len(batch)] = model.embed(batch)
         filled += len(batch)
     return table
 
 
-def _batch_size(images: Tensor) -> int:
-    return max(1, _PIXELS_IN_A_BATCH[images.device.type] // images[0, ..., 0].numel())
+def _batch_size(images: Rows) -> int:
+    return max(1, _PIXELS_IN_A_BATCH[images.counts.device.type] // images.values[0, ..., 0].numel())
+
+
+def _table(model: Model, rows: int, machine: Machine) -> Tensor:
+    return torch.empty(rows, model.width, dtype=machine.dtype, device=machine.torch_device)
 
 
 @torch.no_grad()
-def embed(model: Model, images: Rows, machine: Machine) -> Rows:
+def embed(model: Model, images: Rows, machine: Machine, into: Tensor | None = None) -> Rows:
     """Features in the precision that computed them. Running statistics keep images independent of each other."""
-    batches = map(to_unit, images.values.split(_batch_size(images.values)))
-    return Rows(_embed(model, batches, len(images.values), machine), images.counts)
+    table = _table(model, len(images.values), machine) if into is None else into
+    return replace(images, values=_embed(model, map(to_unit, images.batches(_batch_size(images))), machine, table))
 
 
 def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor, episode_bits: Tensor) -> Tensor:
     """An image's noise depends on its episode and on which image it is, not on its place in the episode."""
-    size = _batch_size(pictures.images)
+    (images, machine), size = pictures, _batch_size(pictures.images)
     bits = randomness.at(episode_bits[:, None, None], rows).flatten()
     pairs = zip(rows.flatten().split(size), bits.split(size), strict=True)
-    batches = (corrupt(to_unit(pictures.images[some]), noise, seeds) for some, seeds in pairs)
-    return _embed(model, batches, rows.numel(), pictures.machine).float().unflatten(0, rows.shape)
+    batches = (corrupt(to_unit(images.take(some)), noise, seeds) for some, seeds in pairs)
+    return _embed(model, batches, machine, _table(model, rows.numel(), machine)).float().unflatten(0, rows.shape)
+
+
+def refuse_not_finite(finite: list[Tensor]) -> None:
+    """argmax and comparisons turn NaN into a plausible accuracy, so it has to be caught before them."""
+    if not torch.stack(finite).all():
+        raise Diverged("the model's scores were not finite; try a lower lr")
 
 
 @torch.no_grad()
 def _predict(model: Model, features: Rows, test: Test, seed: int, pictures: Pictures | None) -> tuple[Episodes, Scores]:
     model.eval()
-    device = features.values.device
+    device = features.counts.device
     episodes = Sampler(features.counts, test, seed).draw(0, test.episodes)
     noise_bits = randomness.draws(randomness.stream("noise", seed), 0, test.episodes, device)
     size = max(1, _FEATURES_IN_A_BATCH[device.type] // (len(episodes[:1].rows()) * features.values.shape[1]))
     predicted, known, finite = [], [], []
     for start in range(0, test.episodes, size):
         some = slice(start, start + size)
-        inputs = episodes[some].gather(features.values)
+        inputs = episodes[some].gather(features)
         if test.noise:
             assert pictures
             noisy = _noisy_support(model, pictures, test.noise, episodes.support[some], noise_bits[some])
@@ -97,9 +105,7 @@ def _predict(model: Model, features: Rows, test: Test, seed: int, pictures: Pict
         if test.unknown:
             known.append(outputs.verdict.known)
             finite.append(outputs.verdict.known.isfinite().all())
-    # argmax and comparisons turn NaN into a plausible accuracy, so it has to be caught here.
-    if not torch.stack(finite).all():
-        raise Diverged("the model's scores were not finite; try a lower lr")
+    refuse_not_finite(finite)
     return episodes, Scores(episodes.labels, torch.cat(predicted), torch.cat(known) if known else None)
 
 

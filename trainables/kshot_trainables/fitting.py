@@ -1,14 +1,15 @@
 """Fitting parts on the frozen features of the training classes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from kshot_trainables import randomness
 from kshot_trainables.episodes import Episodes, Rows, Sampler
 from kshot_trainables.model import Model
 from kshot_trainables.optimisation import Loop, Optimisation
-from kshot_trainables.parts import Part
+from kshot_trainables.parts import Outputs
 from kshot_trainables.tasks import Shape
 
 VERSION = 1
@@ -25,31 +26,38 @@ class _Frozen:
 
     @property
     def training(self) -> Rows:
-        return Rows(self.model.columns(self.embeddings.values, "vector"), self.embeddings.counts)
+        return self.model.vectors(self.embeddings)
 
     @property
     def held_out(self) -> Rows:
-        return Rows(self.model.columns(self.held_out_embeddings.values, "vector"), self.held_out_embeddings.counts)
+        return self.model.vectors(self.held_out_embeddings)
 
-    def minimise(self, part: Part, settings: Optimisation) -> None:
-        def loss(episode: Episodes, _seed: int) -> Tensor:
-            value = part.loss(self.model(episode.gather(self.embeddings.values)), episode)
-            assert value is not None
-            return getattr(part.settings, "weight", 1) * value
+    def outputs(self, episodes: Episodes) -> Outputs:
+        return self.model(episodes.gather(self.embeddings))
 
-        sampler = Sampler(self.embeddings.counts, self.shape, randomness.stream("fit", self.seed))
-        loop = Loop(part, settings, settings.episodes, sampler)
-        part.train().requires_grad_(True)
+    def minimise(
+        self,
+        module: nn.Module,
+        loss: Callable[[Episodes, int], Tensor],
+        settings: Optimisation,
+        shape: Shape,
+        fewest: int = 0,
+    ) -> None:
+        sampler = Sampler(self.embeddings.counts, shape, randomness.stream("fit", self.seed), fewest)
+        loop = Loop(module, settings, settings.episodes, sampler)
+        module.train().requires_grad_(True)
         for start in range(0, settings.episodes, _STEPS_IN_A_BLOCK):
             loop.run(start, min(start + _STEPS_IN_A_BLOCK, settings.episodes), loss)
-        part.eval().requires_grad_(False)
+        module.eval().requires_grad_(False)
 
 
 def fit(model: Model, training: Rows, held_out: Rows, shape: Shape, seed: int) -> None:
-    """Fit the parts that ask for it, in slot order, so that each sees its forerunners as they will be tested."""
+    """Fit the parts that ask for it. An augmenter learns through the head, so prototypes and head go first."""
     model.eval().requires_grad_(False)
-    frozen = _Frozen(model, training, held_out, shape, seed)
-    for part in model.slots().values():
-        if part.settings.fitted:
-            with randomness.seeded(randomness.stream("fit", part.settings.type, seed), training.values.device):
+    frozen, parts = _Frozen(model, replace(training, first_class=0), held_out, shape, seed), model.slots()
+    model.augments = False
+    for slot in (slot for slot in ("prototypes", "head", "augmenter", "rejector") if slot in parts):
+        model.augments |= slot == "augmenter"
+        if (part := parts[slot]).settings.fitted:
+            with randomness.seeded(randomness.stream("fit", part.settings.type, seed), training.counts.device):
                 part.fit(frozen)

@@ -46,6 +46,10 @@ class Machine(Settings):
     def torch_device(self) -> torch.device:
         return torch.device(self.device)
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bf16")
 

@@ -6,15 +6,25 @@ key, or a stale file is silently reused.
 
 from functools import cached_property
 
-from kshot_trainables import augmentation, catalogue, episodes, evaluation, fitting, metrics, optimisation, training
+from kshot_trainables import (
+    augmentation,
+    catalogue,
+    episodes,
+    evaluation,
+    fitting,
+    metrics,
+    optimisation,
+    protocols,
+    training,
+)
 from kshot_trainables.data.cache import Data
-from kshot_trainables.data.source import SplitName
+from kshot_trainables.data.splits import SplitName
 from kshot_trainables.files import digest
 from kshot_trainables.hardware import Machine
 from kshot_trainables.method import Method
 from kshot_trainables.parts import Dimensions
 from kshot_trainables.settings import Settings
-from kshot_trainables.tasks import Test
+from kshot_trainables.tasks import AnyTest, ProtocolTest
 
 STAGE_FORMAT = 1  # of the files in the stage cache
 
@@ -36,9 +46,10 @@ class Job(Settings):
     machine: Machine
     seed: int
     split: SplitName
-    tests: tuple[Test, ...]
+    tests: tuple[AnyTest, ...]
     objective: str | None = None  # the metric that the rungs read
     rungs: tuple[Rung, ...] = ()
+    superclasses: tuple[int, ...] = ()  # from the augmenter's hierarchy, for each class of the job's splits
 
     @cached_property
     def key(self) -> str:
@@ -48,7 +59,15 @@ class Job(Settings):
 
     @property
     def dimensions(self) -> Dimensions:
-        return Dimensions(self.data.channels, self.data.image_size, self.data.splits[self.method.train.classes].classes)
+        data, many_shots = self.data, self.data.groups.many + 1 if self.data.groups else 0
+        classes = data.splits[self.method.train.classes].classes
+        return Dimensions(
+            data.channels, data.image_size, classes, many_shots=many_shots, superclasses=self.superclasses
+        )
+
+    def splits_for(self, test: AnyTest) -> tuple[SplitName, ...]:
+        """Besides the training classes."""
+        return self.data.read_by_protocol(self.split) if isinstance(test, ProtocolTest) else (self.split,)
 
     @cached_property
     def pilot(self) -> "Job | None":
@@ -96,8 +115,15 @@ class Job(Settings):
         return digest(self.train_key(step), "embed", self.data.splits[split].fingerprint)
 
     def fit_key(self, step: int) -> str:
-        return digest(self.train_key(step), "fit", fitting.VERSION, _parts(self.method.uncalibrated()))
+        kinship = self.dimensions.many_shots, self.superclasses[: self.data.splits["train+val"].classes]
+        parts = _parts(self.method.uncalibrated())
+        return digest(self.train_key(step), "fit", fitting.VERSION, parts, self.method.augmenter and kinship)
 
-    def evaluate_key(self, step: int, test: Test) -> str:
+    def evaluate_key(self, step: int, test: AnyTest) -> str:
         calibration = self.method.rejector and self.method.rejector.calibration
-        return digest(self.fit_key(step), self.embed_key(step, self.split), self.split, test.document(), calibration)
+        splits = [self.data.splits[split].document() for split in self.splits_for(test)]
+        protocol = isinstance(test, ProtocolTest) and (
+            protocols.VERSION,
+            self.data.groups and self.data.groups.document(),
+        )
+        return digest(self.fit_key(step), splits, self.split, test.document(), calibration, protocol, self.superclasses)

@@ -5,16 +5,18 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from kshot_trainables import catalogue
-from kshot_trainables.data.source import SplitName
+from kshot_trainables.augmenters.augmenter import AugmenterSettings
+from kshot_trainables.data.splits import SplitName
 from kshot_trainables.metrics import NEED_A_DECISION
 from kshot_trainables.parts import BackboneSettings, HeadSettings, LossSettings, PartSettings, RejectorSettings
 from kshot_trainables.settings import Refusal, Settings, listed
-from kshot_trainables.tasks import Metric, Shape, Task
+from kshot_trainables.tasks import PROTOCOLS, Metric, Shape, Task
 from kshot_trainables.training_settings import Train
 
 
 class Method(Settings):
     backbone: Annotated[SerializeAsAny[BackboneSettings], catalogue.named("backbone")] = "conv64"  # type: ignore[assignment]
+    augmenter: Annotated[SerializeAsAny[AugmenterSettings], catalogue.named("augmenter")] | None = None
     prototypes: Annotated[SerializeAsAny[PartSettings], catalogue.named("prototypes")] = "mean"  # type: ignore[assignment]
     head: Annotated[SerializeAsAny[HeadSettings], catalogue.named("head")] = "protonet"  # type: ignore[assignment]
     rejector: Annotated[SerializeAsAny[RejectorSettings], catalogue.named("rejector")] | None = None
@@ -25,9 +27,14 @@ class Method(Settings):
 
     def parts(self) -> list[tuple[str, PartSettings]]:
         """Each part with its kind in the catalogue, in the order in which the model runs them."""
-        slots = {"backbone": self.backbone, "prototypes": self.prototypes, "head": self.head}
-        rejectors = [("rejector", self.rejector)] if self.rejector else []
-        return [*slots.items(), *rejectors, *(("loss", loss) for loss in self.losses)]
+        slots = [(slot, getattr(self, slot)) for slot in ("backbone", "augmenter", "prototypes", "head", "rejector")]
+        return [(slot, part) for slot, part in slots if part] + [("loss", loss) for loss in self.losses]
+
+    @property
+    def trains(self) -> bool:
+        """False if no part has weights to learn before the features are frozen."""
+        joint = (part for _, part in self.parts() if part.joint)
+        return self.backbone.type != "identity" or any(part.learns for part in joint)
 
     @property
     def shape(self) -> Shape:
@@ -51,6 +58,8 @@ class Method(Settings):
         """Why the method cannot do a test, or give one of its metrics; None if it can."""
         if task == "closed_set":
             return None
+        if task in PROTOCOLS:
+            return None if self.head.scales_to_all_classes else f"the {self.head.type} head is for episodes only"
         if self.rejector is None:
             return "has no rejector"
         if reason := self.rejector.cannot(task, shot):
@@ -62,15 +71,16 @@ class Method(Settings):
     def slots_behind(self, metric: Metric) -> set[str]:
         """The keys of a method whose settings can change a metric."""
         slots = {"backbone", "train", "losses"} | {kind for kind, part in self.parts() if part.joint}
-        if metric.task != "closed_set":
-            slots.add("rejector")
+        if metric.task in ("one_class", "open_set"):
+            slots |= {"rejector", "augmenter"} if self.rejector and self.rejector.reads_generated else {"rejector"}
         on_scores_alone = metric.task == "one_class" or metric.name == "auroc"
         if (
             not (on_scores_alone and self.rejector)
             or self.rejector.reads_logits
             or self.rejector.type == self.head.type
+            or (self.augmenter and "augmenter" in slots)
         ):
-            slots |= {"head", "prototypes"}
+            slots |= {"head", "prototypes", "augmenter"}
         return slots
 
     def with_train(self, **changes: Any) -> Self:
@@ -93,7 +103,7 @@ class Method(Settings):
         chooses = not (self.train.validation.maximize or "closed_set").startswith("closed_set") and self.head.joint
         if method.rejector and not method.rejector.joint and (method.rejector.fitted or not chooses):
             absent["rejector"] = None
-        return method.model_copy(update=absent)
+        return method.model_copy(update=absent | {"augmenter": None})
 
     def on(self, classes: int, smallest: int) -> Self:
         """Fill the open validation settings to suit validation classes of this number and smallest size."""
@@ -101,7 +111,8 @@ class Method(Settings):
         shot = max(1, min(self.train.shot, smallest - 1))
         maximize = validation.maximize or str(Metric("closed_set", max(2, min(5, classes)), shot, "accuracy"))
         query = validation.query or max(1, min(15, smallest - Metric.parse(maximize).shot))
-        return self.with_train(validation=validation.model_copy(update={"maximize": maximize, "query": query}))
+        validation = validation.model_copy(update={"maximize": maximize, "query": query})
+        return self.with_train(validation=validation, episodes=self.train.episodes if self.trains else 0)
 
     @field_validator("rejector")
     @classmethod
@@ -117,6 +128,19 @@ class Method(Settings):
                 "Remove it, or use head: protonet.",
                 "prototypes",
             )
+        if self.augmenter and (reason := self.head.against_augmenters):
+            raise Refusal(f"the {self.head.type} head {reason}. Use protonet, matching or linear.", "augmenter")
+        if self.backbone.type == "identity":
+            for slot, part in self.parts():
+                if part.branch_blocks or getattr(part, "reads_maps", False):
+                    raise Refusal(
+                        f"{part.type} needs a backbone's layers, and features have none. Choose another.", slot
+                    )
+            if self.train.pretrain or self.train.augment != Train().augment:
+                key = "pretrain" if self.train.pretrain else "augment"
+                raise Refusal("this needs images and a backbone, and features have neither. Remove it.", "train", key)
+            if self.losses and not self.trains:
+                raise Refusal("on features, these have no backbone to train. Remove them.", "losses")
         names = [loss.type for loss in self.losses]
         if len(set(names)) < len(names):
             raise Refusal("a loss is listed twice. List it once, and set its weight.", "losses")
@@ -142,7 +166,7 @@ class Method(Settings):
     @model_validator(mode="after")
     def _every_part_learns(self) -> Self:
         training = self.in_training()
-        for slot in ("prototypes", "head", "rejector"):
+        for slot in ("augmenter", "prototypes", "head", "rejector"):
             part = getattr(self, slot)
             episodes = (getattr(part, "frozen", None) or self.train).episodes
             # The head's loss reaches joint prototypes too.

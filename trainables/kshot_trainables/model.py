@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kshot_trainables import catalogue, randomness
-from kshot_trainables.episodes import Episodes, Inputs
+from kshot_trainables.episodes import Episodes, Inputs, Rows
 from kshot_trainables.method import Method
 from kshot_trainables.parts import Backbone, Dimensions, Part, Verdict
 
@@ -46,11 +46,16 @@ class Model(nn.Module):
             {"maps": math.prod(dimensions.map_shape)} if dimensions.maps else {}
         )
         self.widths = widths | dict.fromkeys(self.branches, dimensions.features)
+        self.augments = "augmenter" in self.parts
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
     def backbone(self) -> Backbone:
         return self.parts["backbone"]  # type: ignore[return-value]
+
+    @property
+    def width(self) -> int:
+        return sum(self.widths.values())
 
     def slots(self) -> dict[str, Part]:
         return {slot: part for slot, part in self.parts.items() if isinstance(part, Part)}
@@ -67,7 +72,7 @@ class Model(nn.Module):
         return nn.ModuleDict(parts | ({"branches": self.branches} if learned == "joint" else {}))
 
     def embed(self, images: Tensor) -> Tensor:
-        """Float [B, C, H, W] in [0, 1] -> [B, the sum of `widths`]."""
+        """Float [B, C, H, W] in [0, 1] -> [B, `width`]."""
         maps = self.backbone.activations(images)
         columns = [self.backbone.pool(maps[-1])]
         columns += [maps[-1].permute(0, 2, 3, 1).flatten(1)] if "maps" in self.widths else []
@@ -78,6 +83,9 @@ class Model(nn.Module):
 
     def columns(self, embeddings: Tensor, name: str) -> Tensor:
         return embeddings.split(list(self.widths.values()), -1)[list(self.widths).index(name)]
+
+    def vectors(self, embeddings: Rows) -> Rows:
+        return replace(embeddings, values=self.columns(embeddings.values, "vector"))
 
     def forward(self, embeddings: Inputs) -> "LazyOutputs":
         return LazyOutputs(self, embeddings)
@@ -111,8 +119,12 @@ class LazyOutputs:
         return self.embeddings.map(lambda values: self.model.columns(values, name))
 
     @cached_property
-    def inputs(self) -> Inputs:
+    def real(self) -> Inputs:
         return self._columns("vector")
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self.model.parts["augmenter"](self.real) if self.model.augments else self.real
 
     @cached_property
     def compared(self) -> Inputs:
@@ -131,4 +143,8 @@ class LazyOutputs:
 
     @cached_property
     def verdict(self) -> Verdict:
-        return self.model.parts["rejector"](self)
+        rejector, outputs = self.model.slots()["rejector"], self
+        if self.model.augments and not rejector.settings.reads_generated:
+            outputs = LazyOutputs(self.model, self.embeddings)
+            outputs.inputs, outputs.logits = self.real, self.logits
+        return rejector(outputs)

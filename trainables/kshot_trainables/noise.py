@@ -1,7 +1,5 @@
 """Gaussian noise on the support images of a test (Kozerawski, §4.3.1)."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -14,9 +12,8 @@ def corrupt(images: Tensor, noise: Noise, bits: Tensor) -> Tensor:
     count, channels, size, _ = images.shape
     side = noise.patch or size
     for_values, for_place = randomness.branch(bits, 2).unbind(1)
-    # Shifted half a step, so that the draws are symmetric and never reach ±1.
-    centred = 2 * randomness.uniform(randomness.branch(for_values, side * side * channels)) - 1 + 2**-24
-    values = (noise.sigma * math.sqrt(2) * centred.erfinv()).view(count, side, side, channels)
+    values = noise.sigma * randomness.normal(randomness.branch(for_values, side * side * channels))
+    values = values.view(count, side, side, channels)
     if side == size:
         return images + values.permute(0, 3, 1, 2)
     corners = (randomness.uniform(randomness.branch(for_place, 2)) * (size - side + 1)).long()

@@ -4,6 +4,7 @@ E episodes, N known classes, K shots, Q queries, D features.
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol
 
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from kshot_trainables.episodes import UNKNOWN, Episodes, Inputs, Rows
 from kshot_trainables.optimisation import Optimisation
 from kshot_trainables.settings import NonNegative, Settings, switch
-from kshot_trainables.tasks import Task
+from kshot_trainables.tasks import Shape, Task
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Dimensions:
     classes: int  # in the training split
     maps: bool = False  # whether the head compares feature maps, which the backbone then keeps large
     head: str = ""  # its type
+    many_shots: int = 0  # the fewest images of a training class that has many
+    superclasses: tuple[int, ...] = ()  # of each of the data set's classes, if a hierarchy gives them
     # Known once the backbone exists:
     features: int = 0
     map_shape: tuple[int, int, int] = (0, 0, 0)  # height, width, channels
@@ -33,7 +36,7 @@ class Outputs(Protocol):
 
     @property
     def inputs(self) -> Inputs:
-        """The backbone's feature vectors."""
+        """The backbone's feature vectors, with any that an augmenter adds to the support."""
 
     @property
     def compared(self) -> Inputs:
@@ -58,8 +61,22 @@ class FrozenFeatures(Protocol):
 
     @property
     def seed(self) -> int: ...
-    def minimise(self, part: "Part", settings: Optimisation) -> None:
-        """Train the part alone on its `loss`, over training episodes."""
+    @property
+    def shape(self) -> Shape:
+        """Of the backbone's training episodes."""
+
+    def outputs(self, episodes: Episodes) -> Outputs:
+        """For episodes of the training classes."""
+
+    def minimise(
+        self,
+        module: nn.Module,
+        loss: Callable[[Episodes, int], Tensor],
+        settings: Optimisation,
+        shape: Shape,
+        fewest: int = 0,
+    ) -> None:
+        """Train a module alone, on episodes of classes with at least `fewest` images. `loss` also gets a seed."""
 
 
 class PartSettings(Settings):
@@ -135,7 +152,13 @@ class Part(nn.Module):
 
     def fit(self, frozen: FrozenFeatures) -> None:
         """By default, learn from `loss` as the setting `frozen` says."""
-        frozen.minimise(self, self.settings.frozen)
+
+        def loss(episode: Episodes, _seed: int) -> Tensor:
+            value = self.loss(frozen.outputs(episode), episode)
+            assert value is not None
+            return getattr(self.settings, "weight", 1) * value
+
+        frozen.minimise(self, loss, self.settings.frozen, frozen.shape)
 
 
 class BackboneSettings(JointSettings):
@@ -175,6 +198,8 @@ class HeadSettings(PartSettings):
     reads_maps: ClassVar[bool] = False
     gives_odds: ClassVar[bool] = False  # each logit is the log-odds of its class, so 0 is a threshold
     needs_two_classes: ClassVar[bool] = False
+    scales_to_all_classes: ClassVar[bool] = True
+    against_augmenters: ClassVar[str | None] = None  # why it cannot take generated features
 
 
 class Head(Part):
@@ -195,6 +220,11 @@ Calibration = Literal["none", "validation", "training"]
 class RejectorSettings(PartSettings):
     reads_logits: ClassVar[bool] = False  # whether its score depends on the head
     calibration: Calibration = "none"
+
+    @property
+    def reads_generated(self) -> bool:
+        """Whether it sees what an augmenter adds to the support. A joint one learned on real features alone."""
+        return not self.joint
 
     def has_own_threshold(self, head: HeadSettings) -> bool:
         """If not, and without a calibration, the rejector only ranks."""

@@ -44,12 +44,12 @@ class Plda(nn.Module):
         return F.normalize(centred, dim=-1) if self.settings.normalise else centred
 
     def fit(self, rows: Rows) -> None:
-        settings, counts, total = self.settings, rows.counts.tolist(), len(rows.values)
-        self.centre = rows.values.mean(0, dtype=torch.float32)
-        means = torch.stack([self._prepare(members).mean(0) for members in rows.values.split(counts)]).double()
+        settings, total = self.settings, len(rows.values)
+        self.centre = rows.mean()
+        means = torch.stack([self._prepare(members).mean(0) for members in rows.classes()]).double()
         shares = rows.counts[:, None].double() / total
         mean = (shares * means).sum(0)
-        batches = (self._prepare(batch) - mean.float() for batch in rows.values.split(_ROWS_IN_A_BATCH))
+        batches = (self._prepare(batch) - mean.float() for batch in rows.batches(_ROWS_IN_A_BATCH))
         overall = sum((batch.T @ batch).double() for batch in batches) / total
         assert isinstance(overall, Tensor)
         if not overall.isfinite().all():

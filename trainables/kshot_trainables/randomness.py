@@ -4,6 +4,7 @@ Draw *i* of a stream is a hash (SplitMix64) of the stream's name and *i*. It is 
 in every batch, and a resumed run has no generator state to restore.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -46,6 +47,11 @@ def branch(bits: Tensor, count: int) -> Tensor:
 def uniform(bits: Tensor) -> Tensor:
     """Floats in [0, 1)."""
     return _shift(bits, 40).float() / 2**24
+
+
+def normal(bits: Tensor) -> Tensor:
+    # Shifted half a step, so that the draws are symmetric and never reach ±1.
+    return math.sqrt(2) * (2 * uniform(bits) - 1 + 2**-24).erfinv()
 
 
 def distinct(bits: Tensor, size: Tensor | int, count: int) -> Tensor:

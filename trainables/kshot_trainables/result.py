@@ -10,12 +10,28 @@ Curve = list[tuple[int, float]]  # (episode, value)
 State = Literal["complete", "pruned", "diverged", "crashed"]
 
 
+Point = tuple[float, float]
+
+
+class Illustration(BaseModel):
+    """An augmenter at work in one test episode, in two dimensions. Classes go by their numbers in the data set."""
+
+    metric: str  # names the test
+    real: dict[int, list[Point]]
+    seeds: dict[int, list[Point]]
+    generated: dict[int, list[Point]]
+    few_shot: list[int]  # all of the episode's classes that were filled
+    superclasses: list[list[int]] = []
+    positions: dict[int, Point] = {}  # of the classes in those
+
+
 class Details(BaseModel):
     """What a final run's means are made of, by metric. It is large, so it is stored in a file of its own."""
 
     format: Literal[1] = 1
     episodes: dict[str, list[float]] = {}
     classes: dict[str, list[list[int]]] = {}  # each test class's right answers, then its numbers of queries
+    illustration: Illustration | None = None
 
 
 class Result(BaseModel):

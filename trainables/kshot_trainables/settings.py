@@ -1,7 +1,7 @@
 """The base of every settings model, and the error that points at a setting."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
@@ -22,6 +22,12 @@ def choose_from(word: object, names: Iterable[str]) -> str:
     if close := difflib.get_close_matches(str(word).lower(), lowered, n=1):
         return f"Did you mean {lowered[close[0]]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "Remove it."
+
+
+def some(items: Sequence[object], most: int = 3) -> str:
+    """The first few of a list, for a message."""
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(str(item) for item in items[:most]) + rest
 
 
 def _not_a_flag(value: Any) -> Any:

@@ -12,11 +12,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from kshot_trainables import mapped
 from kshot_trainables.files import atomic
 
 log = logging.getLogger("kshot")
 
-Stage = Literal["pretrain", "train", "embed", "fit", "evaluate"]
+Stage = Literal["pretrain", "train", "fit", "evaluate"]
 
 
 class Stored(NamedTuple):
@@ -58,6 +59,19 @@ class StageCache:
             save_file(tensors, partial, {"kshot": json.dumps([notes, self.environment])})
             partial.chmod(mode)
         return Stored(tensors, notes)
+
+    def table_path(self, key: str) -> Path:
+        """Of a split's features."""
+        return self.root / "embed" / f"{key}.npy"
+
+    def read_table(self, key: str) -> Tensor | None:
+        try:
+            return mapped.read(self.table_path(key))
+        except FileNotFoundError:
+            return None
+        except mapped.DAMAGED:
+            log.warning("%s is damaged, and will be computed again.", self.table_path(key))
+            return None
 
     def checkpoint_path(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.pt"

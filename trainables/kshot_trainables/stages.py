@@ -9,14 +9,17 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from kshot_trainables import evaluation, fitting, randomness, work
+from kshot_trainables import evaluation, fitting, protocols, randomness, work
 from kshot_trainables.data import cache as data_cache
-from kshot_trainables.data.source import SplitName
-from kshot_trainables.episodes import Rows
+from kshot_trainables.data.splits import SplitName
+from kshot_trainables.episodes import Rows, Sampler
+from kshot_trainables.feature_tables import FeatureTables
+from kshot_trainables.illustration import illustrate
 from kshot_trainables.job import Job
 from kshot_trainables.model import Model
+from kshot_trainables.result import Illustration
 from kshot_trainables.stage_cache import StageCache, Stored
-from kshot_trainables.tasks import Test
+from kshot_trainables.tasks import METRICS, AnyTest, ProtocolTest, Test
 from kshot_trainables.training import History, Trainer
 
 T = TypeVar("T")
@@ -24,7 +27,6 @@ Working = Generator[float, None, T]
 
 SECONDS_BETWEEN_CHECKPOINTS = 20.0
 _CALIBRATION_EPISODES = 1000
-_MOST_BYTES_OF_FEATURES = 2**29
 
 
 class Stages:
@@ -34,7 +36,7 @@ class Stages:
         """`trainer` is that of an earlier rung, to carry on with."""
         self.job, self.cache, self.step, self.trainer = job, cache, step, trainer
         self.device = job.machine.torch_device
-        self._features: dict[SplitName, Rows] = {}
+        self._tables = FeatureTables(job, cache, step)
         self._model: Model | None = None
 
     def _images(self, split: SplitName) -> Rows:
@@ -42,6 +44,8 @@ class Stages:
 
     def trained(self) -> Working[Stored]:
         job, key = self.job, self.job.train_key(self.step)
+        if not job.method.trains:
+            return Stored({}, {})
         if stored := self.cache.read("train", key):
             return stored
         until = (
@@ -55,7 +59,7 @@ class Stages:
             self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, pretrained)
         history = yield from self._advance(self.trainer, job.training_key, until, work.step(job))
         if self.trainer.best_features:
-            self._keep_features("val", self.trainer.best_features)
+            self._tables.keep("val", self.trainer.best_features)
         return self.cache.write(
             "train", key, history.best_weights, curves=history.curves(), chosen_episode=history.chosen_episode
         )
@@ -94,21 +98,10 @@ class Stages:
         return model
 
     def features(self, split: SplitName) -> Working[Rows]:
-        if split in self._features:
-            return self._features[split]
-        if stored := self.cache.read("embed", self.job.embed_key(self.step, split)):
-            self._features[split] = Rows(*(stored.tensors[name].to(self.device) for name in ("values", "counts")))
-        else:
-            model = self._model or (yield from self._restored())
-            self._keep_features(split, evaluation.embed(model, self._images(split), self.job.machine))
+        if (features := self._tables.find(split)) is None:
+            features = self._tables.embed(split, self._model or (yield from self._restored()), self._images(split))
             yield work.embedding(self.job, split)
-        return self._features[split]
-
-    def _keep_features(self, split: SplitName, features: Rows) -> None:
-        self._features[split] = features
-        # A rung's are rarely read twice, and whole maps are about as quick to compute as to write.
-        if self.step == self.job.method.train.episodes and features.values.nbytes <= _MOST_BYTES_OF_FEATURES:
-            self.cache.write("embed", self.job.embed_key(self.step, split), vars(features))
+        return features
 
     def fitted(self) -> Working[Model]:
         if self._model:
@@ -128,19 +121,50 @@ class Stages:
         self._model = model
         return model
 
-    def evaluated(self, test: Test) -> Working[dict[str, Tensor]]:
-        """Each metric of each episode."""
+    def evaluated(self, test: AnyTest) -> Working[dict[str, Tensor]]:
+        """Each metric of each episode or draw."""
         job, key = self.job, self.job.evaluate_key(self.step, test)
         if stored := self.cache.read("evaluate", key):
             return stored.tensors
-        model = yield from self.fitted()
-        threshold = (yield from self._threshold(model, test)) if test.unknown else None
-        features = yield from self.features(job.split)
-        pictures = evaluation.Pictures(self._images(job.split).values, job.machine) if test.noise else None
-        values = evaluation.evaluate(model, features, test, randomness.stream(job.split, job.seed), threshold, pictures)
+        model, threshold = (yield from self.fitted()), None
+        if isinstance(test, ProtocolTest):
+            values = protocols.evaluate(model, (yield from self._label_space()), test, self._test_seed)
+        else:
+            threshold = (yield from self._threshold(model, test)) if test.unknown else None
+            features = yield from self.features(job.split)
+            pictures = evaluation.Pictures(self._images(job.split), job.machine) if test.noise else None
+            values = evaluation.evaluate(model, features, test, self._test_seed, threshold, pictures)
         stored = self.cache.write("evaluate", key, values, threshold=threshold)
         yield work.evaluation(job, test)
         return stored.tensors
+
+    @property
+    def _test_seed(self) -> int:
+        return randomness.stream(self.job.split, self.job.seed)
+
+    def _label_space(self) -> Working[protocols.LabelSpace]:
+        data = self.job.data
+        scored, *support = data.read_by_protocol(self.job.split)
+        training, queries = (yield from self.features("train")), (yield from self.features(scored))
+        novel, draws = ((yield from self.features(support[0])), data.splits[support[0]].draws) if support else (None, 0)
+        return protocols.LabelSpace(training, data.splits[scored].base, queries, novel, draws, data.groups)
+
+    def illustrated(self) -> Working[Illustration | None]:
+        """The augmenter in the first episode of the test that has the fewest shots."""
+        model, test = (
+            (yield from self.fitted()),
+            min(self.job.tests, key=lambda test: (test.shot, test.task == "one_class")),
+        )
+        if isinstance(test, ProtocolTest):
+            space = yield from self._label_space()
+            features, inputs = space.scored, next(space.supports(test, self._test_seed))
+            classes = list(range(len(features.counts)))
+        else:
+            features = yield from self.features(self.job.split)
+            episode = Sampler(features.counts, test, self._test_seed).draw(0, 1)
+            inputs, classes = episode.gather(features), episode.classes[0].tolist()
+        real = model.vectors(features).values.split(features.counts.tolist())
+        return illustrate(model, inputs, [real[label] for label in classes], str(test.metric(METRICS[test.task][0])))
 
     def _threshold(self, model: Model, test: Test) -> Working[float | None]:
         rejector, train = self.job.method.rejector, self.job.method.train

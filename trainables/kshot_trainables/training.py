@@ -87,7 +87,7 @@ class Trainer:
     ) -> Self:
         train = method.train
         model = Model(method.in_training(), dimensions, seed, machine.torch_device, pretrained)
-        sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed))
+        sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed), fewest=0)
         selection = Selection(train, validation_images, seed) if validation_images else None
         return cls(model, machine, images, sampler, train, train.episodes, train.augment, selection)
 
@@ -123,7 +123,7 @@ class Trainer:
                 self.history.best_weights = self.model.weights("joint")
 
     def loss(self, episode: Episodes, seed: int) -> Tensor:
-        images = augment(to_unit(self.images.values.index_select(0, episode.rows())), self.augmentation, seed)
+        images = augment(to_unit(self.images.take(episode.rows())), self.augmentation, seed)
         with self.machine.autocast():
             embeddings = self.model.embed(images)
         return self.model.loss(episode.inputs(embeddings), episode)

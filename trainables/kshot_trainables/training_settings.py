@@ -1,21 +1,27 @@
 """The `train` section of a study file."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from pydantic import AfterValidator, BeforeValidator
 
 from kshot_trainables.augmentation import Augmentation
 from kshot_trainables.optimisation import Optimisation, Optimiser
-from kshot_trainables.settings import Count, Positive, Settings, Way, switch
-from kshot_trainables.tasks import Metric, Test, metric_text
+from kshot_trainables.settings import Count, Positive, Refusal, Settings, Way, switch
+from kshot_trainables.tasks import PROTOCOLS, EpisodeTask, Metric, Test
+
+
+def _of_episodes(text: str) -> str:
+    if (metric := Metric.parse(text)).task in PROTOCOLS:
+        raise Refusal("checkpoints are chosen on episodes. Write a metric like closed_set/5way-1shot/accuracy.")
+    return str(metric)
 
 
 class Validation(Settings):
     """How a checkpoint is chosen. `Method.on` fills what is left open."""
 
     count: Count = 4
-    maximize: Annotated[str, AfterValidator(metric_text)] | None = None
+    maximize: Annotated[str, AfterValidator(_of_episodes)] | None = None
     query: Count | None = None
     episodes: Count = 500
 
@@ -24,7 +30,9 @@ class Validation(Settings):
         assert self.maximize
         assert self.query
         metric = Metric.parse(self.maximize)
-        return Test.of(metric.task, metric.way, metric.shot, self.query, None, self.episodes), metric.name
+        return Test.of(
+            cast(EpisodeTask, metric.task), metric.way, metric.shot, self.query, None, self.episodes
+        ), metric.name
 
 
 class Pretraining(Optimiser):

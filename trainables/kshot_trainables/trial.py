@@ -13,6 +13,7 @@ from kshot_trainables.optimisation import Diverged
 from kshot_trainables.result import Details, Result
 from kshot_trainables.stage_cache import StageCache
 from kshot_trainables.stages import Stages, Working
+from kshot_trainables.tasks import PROTOCOLS
 
 log = logging.getLogger("kshot")
 
@@ -65,9 +66,11 @@ def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:
     for test in job.tests:
         values = dict((yield from stages.evaluated(test)))
         if (per_class := values.pop(PER_CLASS, None)) is not None:
-            details.classes[str(test.metric("accuracy"))] = per_class.tolist()
+            details.classes[str(test.metric("top1_all" if test.task in PROTOCOLS else "accuracy"))] = per_class.tolist()
         details.episodes |= {str(test.metric(name)): values[name].tolist() for name in sorted(values)}
         means |= {str(test.metric(name)): float(values[name].numpy().mean()) for name in sorted(values)}
         found["stages"][str(test.metric("episodes"))] = job.evaluate_key(step, test)
+    if job.split == "test" and job.method.augmenter:
+        details.illustration = yield from stages.illustrated()
     found["details"] = details if job.split == "test" else None
     return means

@@ -3,24 +3,26 @@
 The unit is roughly a second of Conv64 on one recent core. Callers scale it by a pace that they measure.
 """
 
-from kshot_trainables.data.source import SplitName
+from kshot_trainables.data.splits import SplitName
 from kshot_trainables.job import Job
-from kshot_trainables.tasks import Shape, Test
+from kshot_trainables.tasks import AnyTest, ProtocolTest, Shape
 
 _TRAINING_A_PIXEL = 3.6e-7
 _EMBEDDING_A_PIXEL = 0.9e-7
 _FEATURES_IN_A_PIXEL = 0.2
 _SCORING_A_FEATURE = 2.5e-9
 _FITTING_A_WEIGHT = 5e-9
+_A_MULTIPLICATION = 2.5e-11
 _ANY_STEP = 1e-3
 _PIXELS_IN_A_PAIR = 0.25
 _STEPS_IN_A_CLOSED_FORM = 100
 _BYTES_IN_AN_IDLE_WORKER = 2**30
 _MAP_VALUES_IN_A_PIXEL = 4
+_COPIES_IN_A_PROTOCOL = 8
 
 
 def _features(job: Job) -> float:
-    return _FEATURES_IN_A_PIXEL * job.data.image_size**2
+    return job.data.channels if job.data.features else _FEATURES_IN_A_PIXEL * job.data.image_size**2
 
 
 def _images(shape: Shape) -> int:
@@ -49,7 +51,13 @@ def peak_bytes(job: Job) -> int:
     images = max(_images(method.shape), method.train.pretrain.batch if method.train.pretrain else 0)
     pixels = images * job.data.image_size**2 * method.backbone.relative_memory + _pairs(job, method.shape)
     width = _features(job) + method.head.reads_maps * _MAP_VALUES_IN_A_PIXEL * job.data.image_size**2
-    embedded = sum(job.data.splits[split].images for split in ("train", "val", "test")) * width
+    # The validation features of the best and of the latest checkpoint. All others are mapped.
+    embedded = 2 * job.data.splits["val"].images * width
+    for test in (test for test in job.tests if isinstance(test, ProtocolTest)):
+        classes, images = _label_space(job)
+        embedded = max(
+            embedded, _COPIES_IN_A_PROTOCOL * (classes * test.examples * width + min(classes * images, 2**26))
+        )
     bf16 = job.machine.precision == "bf16"
     return _BYTES_IN_AN_IDLE_WORKER + int(pixels * (900 if bf16 else 1500) + embedded * (2 if bf16 else 4))
 
@@ -58,9 +66,25 @@ def embedding(job: Job, split: SplitName) -> float:
     return _pixels(job, job.data.splits[split].images) * _EMBEDDING_A_PIXEL
 
 
-def evaluation(job: Job, test: Test) -> float:
+def _label_space(job: Job) -> tuple[int, int]:
+    scored = job.data.splits[job.data.read_by_protocol(job.split)[0]]
+    return scored.classes, scored.images
+
+
+def _generating(job: Job, classes: int) -> float:
+    augmenter = job.method.augmenter
+    return classes * augmenter.n_aug * 3 * _features(job) ** 2 * _A_MULTIPLICATION if augmenter else 0
+
+
+def evaluation(job: Job, test: AnyTest) -> float:
+    if isinstance(test, ProtocolTest):
+        classes, images = _label_space(job)
+        values = (classes * test.examples + images) * _SCORING_A_FEATURE + classes * images * _A_MULTIPLICATION
+        return test.draws * (values * _features(job) + _generating(job, classes))
     pixels = _pairs(job, test) + (_pixels(job, test.way * test.shot) if test.noise else 0)
-    return test.episodes * (_images(test) * _features(job) * _SCORING_A_FEATURE + pixels * _EMBEDDING_A_PIXEL)
+    return test.episodes * (
+        _images(test) * _features(job) * _SCORING_A_FEATURE + pixels * _EMBEDDING_A_PIXEL + _generating(job, test.way)
+    )
 
 
 def validation(job: Job) -> float:
@@ -70,7 +94,11 @@ def validation(job: Job) -> float:
 def fitting(job: Job) -> float:
     fitted = [getattr(part, "frozen", None) for _, part in job.method.parts() if part.fitted]
     steps = sum(frozen.episodes if frozen else _STEPS_IN_A_CLOSED_FORM for frozen in fitted)
-    return steps * (_ANY_STEP + _features(job) ** 2 * _FITTING_A_WEIGHT)
+    generating, train = 0.0, job.data.splits["train"]
+    if augmenter := job.method.augmenter:
+        shape = augmenter.shape([train.images // train.classes] * train.classes)
+        generating = 3 * augmenter.frozen.episodes * _generating(job, shape.way)
+    return generating + steps * (_ANY_STEP + _features(job) ** 2 * _FITTING_A_WEIGHT)
 
 
 def pretraining(job: Job) -> float:
@@ -82,12 +110,15 @@ def pretraining(job: Job) -> float:
 def training(job: Job) -> float:
     """What jobs with one `training_key` do once between them."""
     train = job.method.train
-    testing = embedding(job, "test") if job.split == "test" else 0
+    if not job.method.trains:
+        return 0
+    testing = sum(embedding(job, split) for split in {s for test in job.tests for s in job.splits_for(test)} - {"val"})
     episodes = train.episodes * (2 if job.pilot else 1)
     return episodes * step(job) + len(train.checkpoints()) * validation(job) + testing
 
 
 def scoring(job: Job) -> float:
     """All the rest."""
-    fit = fitting(job) and fitting(job) + embedding(job, job.method.train.classes)
+    reads_training = fitting(job) or any(isinstance(test, ProtocolTest) for test in job.tests)
+    fit = fitting(job) + (embedding(job, job.method.train.classes) if reads_training else 0)
     return (len(job.rungs) + 1) * (fit + sum(evaluation(job, test) for test in job.tests))

@@ -11,13 +11,17 @@ class _Settings(BackboneSettings):
 
 
 class _ResNet(Backbone):
-    """torchvision's network of the same name, with random weights and without its classifier."""
+    """torchvision's network, with random weights and without its classifier."""
+
+    block: ClassVar[str] = "BasicBlock"
+    depths: ClassVar[tuple[int, ...]]
 
     def __init__(self, settings: _Settings, dimensions: Dimensions) -> None:
-        from torchvision import models  # takes seconds, so not before a network is built
+        from torchvision.models import resnet  # takes seconds, so not before a network is built
 
         super().__init__(settings, dimensions)
-        network, large = models.get_model(settings.type, zero_init_residual=True), settings.stem == "imagenet"
+        network = resnet.ResNet(getattr(resnet, self.block), self.depths, zero_init_residual=True)
+        large = settings.stem == "imagenet"
         size, stride = (7, 2) if large else (3, 1)
         first = nn.Conv2d(dimensions.channels, 64, size, stride, size // 2, bias=False)
         nn.init.kaiming_normal_(first.weight, mode="fan_out", nonlinearity="relu")
@@ -26,8 +30,19 @@ class _ResNet(Backbone):
         self.pool = GlobalAverage()
 
 
+class ResNet10(_ResNet):
+    """ResNet-10, with one block a stage and 512 features (Hariharan and Girshick 2017)."""
+
+    depths = (1, 1, 1, 1)
+
+    class Settings(_Settings):
+        relative_time: ClassVar[float] = 1.3
+
+
 class ResNet18(_ResNet):
     """ResNet-18, with 512 features (He et al. 2016)."""
+
+    depths = (2, 2, 2, 2)
 
     class Settings(_Settings):
         relative_time: ClassVar[float] = 2.5
@@ -35,6 +50,8 @@ class ResNet18(_ResNet):
 
 class ResNet50(_ResNet):
     """ResNet-50, with 2,048 features (He et al. 2016)."""
+
+    block, depths = "Bottleneck", (3, 4, 6, 3)
 
     class Settings(_Settings):
         relative_time: ClassVar[float] = 6.0

@@ -5,8 +5,9 @@ from PIL import Image, UnidentifiedImageError
 
 from kshot_trainables.data import images
 from kshot_trainables.data.classes import Classes, class_folders, read_classes
-from kshot_trainables.data.source import Contents, OnDisk, SplitName, some
-from kshot_trainables.settings import Refusal
+from kshot_trainables.data.source import Images, OnDisk
+from kshot_trainables.data.splits import Contents, SplitName
+from kshot_trainables.settings import Refusal, some
 
 _SPLIT_BY_POSITION: tuple[SplitName, ...] = ("train", "val", "train", "test")
 _NOTES = {
@@ -17,12 +18,12 @@ _NOTES = {
 }
 
 
-class Cub(OnDisk):
+class Cub(OnDisk, Images):
     """CUB-200-2011 (Wah et al. 2011) in the usual 100 / 50 / 50 split, whole or cropped to the bird."""
 
     crop: Literal["none", "boxes", "already"] | None = None
 
-    def scan(self) -> Contents:
+    def read(self) -> Contents:
         root = next(
             (folder for folder in (self.root() / "CUB_200_2011", self.path) if (folder / "images").is_dir()), None
         )
@@ -37,7 +38,7 @@ class Cub(OnDisk):
             files[_SPLIT_BY_POSITION[position % 4]][name] = paths
         every = [path for paths in classes.values() for path in paths]
         boxes = _boxes(root, every) if self.crop == "boxes" else None
-        return read_classes(self, files, ignored, boxes, _NOTES[self.crop or _evident_crop(root, every)])
+        return Contents(read_classes(self, files, boxes), ignored, _NOTES[self.crop or _evident_crop(root, every)])
 
 
 def _boxes(root: Path, paths: list[str]) -> dict[str, images.Box]:

@@ -1,4 +1,4 @@
-from functools import cache, partial
+from functools import cache
 from importlib import resources
 from typing import Annotated, ClassVar
 
@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from kshot_trainables import randomness
 from kshot_trainables.data import images
-from kshot_trainables.data.source import Contents, DataSet, ImageSize, Pixels, Split, split_classes
+from kshot_trainables.data.source import Images, ImageSize
+from kshot_trainables.data.splits import Contents, Items, Library, Pixels, Split, hash_array, number, split_classes
 from kshot_trainables.hardware import repeatable
 from kshot_trainables.settings import Count, NonNegative
 
@@ -34,7 +35,7 @@ def font_paths() -> list[str]:
     return [str(resources.files("matplotlib") / "mpl-data" / "fonts" / "ttf" / name) for name in _FONTS]
 
 
-class Glyphs(DataSet):
+class Glyphs(Images):
     """A toy data set that needs no download: characters in the fonts that matplotlib ships, warped and noisy."""
 
     channels: ClassVar[int] = 1
@@ -42,26 +43,24 @@ class Glyphs(DataSet):
     per_class: Count = 48
     distortion: Annotated[NonNegative, Field(le=2)] = 1.0
 
-    def scan(self) -> Contents:
-        fonts = [images.hash_file(path) for path in font_paths()]
-        splits = {
-            split: Split(
-                names=names,
-                counts=[self.per_class] * len(names),
-                fingerprint=self.fingerprint("glyphs", fonts, names, self.per_class, self.distortion),
-                decode=partial(self._draw, names),
-            )
-            for split, names in split_classes(CHARACTERS, val=24, test=24, seed=0).items()
-        }
-        return Contents(splits)
+    def read(self) -> Contents:
+        items = number(dict.fromkeys(CHARACTERS, self.per_class))
+        hashes = hash_array(f"{ord(character)} {at}" for character in CHARACTERS for at in range(self.per_class))
+        decoder = self.decoder("glyphs", images.hash_files(font_paths()), self.per_class, self.distortion)
+        library = Library(hashes, decoder, self.shape, self._draw)
+        dealt = split_classes(CHARACTERS, val=24, test=24, seed=self.split_seed)
+        splits = {split: Split(library, {name: items[name] for name in names}) for split, names in dealt.items()}
+        return Contents(splits, dealt=True)
 
-    def _draw(self, characters: list[str], into: Pixels) -> None:
+    def _draw(self, items: Items, into: Pixels) -> None:
+        labels, places = np.divmod(items, self.per_class)
         with repeatable("cpu"):
-            for character, rows in zip(characters, np.split(into, len(characters)), strict=True):
+            for label in np.unique(labels):
+                character, rows = CHARACTERS[label], labels == label
                 clean = np.stack([_render(character, font, self.image_size) for font in _fonts(self.image_size)])
                 copies = torch.from_numpy(clean)[torch.arange(self.per_class) % len(clean), None] / 255
                 warped = _distort(copies, self.distortion, randomness.stream("glyphs", character))
-                rows[:] = (255 * warped).round().byte().permute(0, 2, 3, 1).numpy()
+                into[rows] = (255 * warped).round().byte().permute(0, 2, 3, 1).numpy()[places[rows]]
 
 
 @cache

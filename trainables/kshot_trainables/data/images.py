@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from kshot_trainables.data.source import Pixels, canonical, some
-from kshot_trainables.settings import Refusal
+from kshot_trainables.data.source import canonical
+from kshot_trainables.data.splits import Pixels
+from kshot_trainables.settings import Refusal, some
 
 VERSION = 1
 
@@ -21,6 +22,8 @@ _SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".ppm", ".pgm", ".pbm", ".jp2", ".heic", ".heif"),
 )
+_FILES_IN_A_CHUNK = 256
+_FILES_FOR_A_THREAD = 100_000
 _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 
 
@@ -51,12 +54,19 @@ def find_images(folder: Path | str, ignored: list[Path]) -> list[str]:
     return found
 
 
-def hash_file(path: str) -> str:
+def _hash_file(path: str) -> str:
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each of 60,000 files is slower than the hash)
             return hashlib.sha256(file.read()).hexdigest()
     except OSError as error:
         raise Refusal(f"{path} cannot be read ({error.strerror}). Restore or remove it.", "path") from error
+
+
+def hash_files(paths: Sequence[str]) -> list[str]:
+    """Threads pay only for a data set that is too large for the system to keep in memory."""
+    chunks = [paths[start : start + _FILES_IN_A_CHUNK] for start in range(0, len(paths), _FILES_IN_A_CHUNK)]
+    with ThreadPoolExecutor(1 + len(paths) // _FILES_FOR_A_THREAD) as pool:
+        return [content for chunk in pool.map(lambda files: [*map(_hash_file, files)], chunks) for content in chunk]
 
 
 def _decode(path: str, size: int, channels: int, box: Box | None) -> Pixels:
@@ -88,7 +98,7 @@ def decode_files(paths: Sequence[str], into: Pixels, boxes: Sequence[Box] | None
 
     rows = range(len(paths))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        chunks = pool.map(decode_all, [rows[start : start + 256] for start in rows[::256]])
+        chunks = pool.map(decode_all, [rows[start : start + _FILES_IN_A_CHUNK] for start in rows[::_FILES_IN_A_CHUNK]])
         failures = [failure for chunk in chunks for failure in chunk]
     if failures:
         raise Refusal(

@@ -1,65 +1,76 @@
-"""What a data set is: three splits of classes, known by their content before any image is decoded."""
+"""The settings that data sets share, and what each must do."""
 
 import os
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
+from kshot_trainables.data import arrangement
+from kshot_trainables.data.arrangement import Tail
+from kshot_trainables.data.splits import Contents, SplitName, refuse_copies, refuse_shared_classes, split_classes
 from kshot_trainables.files import digest
-from kshot_trainables.settings import Count, Refusal, Settings
+from kshot_trainables.settings import Count, Positive, Refusal, Settings, Whole
+from kshot_trainables.tasks import Protocol
 
-SplitName = Literal["train", "val", "test", "train+val"]
-SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
-Pixels = NDArray[np.uint8]  # [images, height, width, channels]
 ImageSize = Annotated[Count, Field(le=1024)]
-
-
-@dataclass(frozen=True)
-class Split:
-    names: list[str]
-    counts: list[int]
-    fingerprint: str  # changes with anything that changes the pixels or their classes, and with no other split
-    decode: Callable[[Pixels], None]  # fills the array, one class after another
-
-
-@dataclass(frozen=True)
-class Contents:
-    splits: dict[SplitName, Split]
-    ignored: Sequence[Path] = ()  # files that are no image of any class
-    note: str = ""  # what a reader of the results must know of the images
-    duplicates: int = 0  # files that repeat another, byte for byte
-
-    def with_union(self) -> dict[SplitName, Split]:
-        """The splits, and also training and validation classes as one."""
-        train, val = self.splits["train"], self.splits["val"]
-
-        def decode(into: Pixels) -> None:
-            train.decode(into[: sum(train.counts)])
-            val.decode(into[sum(train.counts) :])
-
-        union = Split(
-            train.names + val.names, train.counts + val.counts, digest(train.fingerprint, val.fingerprint), decode
-        )
-        return self.splits | {"train+val": union}
 
 
 class DataSet(Settings):
     version: ClassVar[int] = 1  # raise it whenever the same files would give other pixels
-    channels: ClassVar[int] = 3
     type: str
-    image_size: ImageSize = 84
+    split_seed: Whole = 0
+    scored: Annotated[Positive, Field(lt=1)] = 0.2
+    tail: Tail = Tail()
 
-    def scan(self) -> Contents:
+    def read(self) -> Contents:
+        """The splits as they are stored, which divide the classes or else each class's images."""
         raise NotImplementedError
 
-    def fingerprint(self, *content: object) -> str:
-        return digest(self.version, self.image_size, self.channels, content)
+    def scan(self, protocol: Protocol | None = None) -> Contents:
+        """The splits for episodes, or those that a protocol needs."""
+        if protocol != "long_tail":
+            self.refuse_idle("the study does not test long_tail", "tail")
+        contents = self.read()
+        arranged = self.arrange(contents, protocol)
+        refuse_copies(contents)
+        return arranged
+
+    def decoder(self, *content: object) -> str:
+        return digest(self.version, content)
+
+    def arrange(self, contents: Contents, protocol: Protocol | None) -> Contents:
+        if protocol == "long_tail":
+            if contents.divides_images:
+                self.refuse_idle("its images are already divided", "scored", "split_seed")
+            return arrangement.long_tail(contents, self.scored, self.tail, self.split_seed)
+        if not contents.dealt:
+            refuse_shared_classes({name: split.names for name, split in contents.splits.items()})
+        if protocol:
+            return arrangement.low_shot(contents, self.scored, self.split_seed)
+        self.refuse_idle("only low_shot and long_tail hold images out", "scored")
+        if not contents.dealt:
+            self.refuse_idle("its classes are already split", "split_seed")
+        return contents
+
+    def refuse_idle(self, reason: str, *keys: str) -> None:
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise Refusal(f"this would do nothing, since {reason}. Remove it.", key)
+
+
+class Images(DataSet):
+    channels: ClassVar[int] = 3
+    image_size: ImageSize = 84
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.image_size, self.image_size, self.channels
+
+    def decoder(self, *content: object) -> str:
+        return super().decoder(self.shape, *content)
 
 
 class OnDisk(DataSet):
@@ -72,30 +83,31 @@ class OnDisk(DataSet):
         return self.path
 
 
+class Undivided(OnDisk):
+    """For a data set whose classes may come without a split, and are then dealt out by a seed."""
+
+    val_classes: Count | None = None
+    test_classes: Count | None = None
+
+    def deal(self, names: Sequence[str]) -> dict[SplitName, list[str]]:
+        val, test = (given or max(2, len(names) // 5) for given in (self.val_classes, self.test_classes))
+        if val + test >= len(names):
+            raise Refusal(
+                f"{self.path} has {len(names)} classes, which leaves none to train on beside {val} for "
+                f"validation and {test} for testing. Add classes, or point path at the folder that holds them.",
+                "path",
+            )
+        return split_classes(names, val, test, self.split_seed)
+
+    def arrange(self, contents: Contents, protocol: Protocol | None) -> Contents:
+        if protocol == "long_tail":
+            self.refuse_idle("long_tail trains on every class", "val_classes", "test_classes")
+        return super().arrange(contents, protocol)
+
+    def refuse_to_deal(self) -> None:
+        self.refuse_idle(f"{self.path} is already split", "val_classes", "test_classes")
+
+
 def canonical(name: str) -> str:
     """macOS and Linux store the same accented name as different code points."""
     return unicodedata.normalize("NFC", name)
-
-
-def some(items: Sequence[object], most: int = 3) -> str:
-    """The first few of a list, for a message."""
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(str(item) for item in items[:most]) + rest
-
-
-def split_classes(names: Sequence[str], val: int, test: int, seed: int) -> dict[SplitName, list[str]]:
-    """Deal out classes by a hash of their names, so the order of a listing does not matter."""
-    dealt = sorted(names, key=lambda name: digest(seed, name))
-    return {"train": sorted(dealt[val + test :]), "val": sorted(dealt[:val]), "test": sorted(dealt[val : val + test])}
-
-
-def refuse_shared_classes(names: dict[SplitName, list[str]]) -> None:
-    home: dict[str, SplitName] = {}
-    for split, members in names.items():
-        for name in members:
-            if home.setdefault(name.casefold(), split) != split:
-                raise Refusal(
-                    f"class {name!r} is in both {home[name.casefold()]} and {split}. Few-shot splits divide "
-                    "classes, not images: keep each class in one split.",
-                    "path",
-                )

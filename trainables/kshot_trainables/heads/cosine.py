@@ -20,7 +20,7 @@ class CentredCosine(Head):
         self.register_buffer("centre", torch.zeros(dimensions.features))
 
     def fit(self, frozen: FrozenFeatures) -> None:
-        self.centre = frozen.training.values.mean(0, dtype=torch.float32)
+        self.centre = frozen.training.mean()
 
     def forward(self, outputs: Outputs) -> Tensor:
         query, prototypes = (F.normalize(x - self.centre, dim=2) for x in (outputs.inputs.query, outputs.prototypes))

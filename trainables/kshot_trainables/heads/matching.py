@@ -7,18 +7,24 @@ from torch.nn import functional as F
 from kshot_trainables.parts import Head, HeadSettings, Outputs, WeightedSettings
 from kshot_trainables.settings import Positive
 
+_PAIRS_IN_A_BATCH = {"cpu": 2**23, "cuda": 2**28}
+
 
 class MatchingNetwork(Head):
-    """Matching Networks: cosine attention over all support examples, summed by class (Vinyals et al. 2016)."""
+    """Matching Networks: cosine attention over all support examples, pooled by class (Vinyals et al. 2016)."""
 
     class Settings(HeadSettings, WeightedSettings):
         reads_prototypes: ClassVar[bool] = False
         temperature: Positive = 0.1
 
     settings: Settings
+    version = 2
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = outputs.inputs
         query, support = F.normalize(inputs.query, dim=-1), F.normalize(inputs.support, dim=-1)
-        similarity = torch.einsum("eqd,enkd->eqnk", query, support) / self.settings.temperature
-        return similarity.where(inputs.mask[:, None], -torch.inf).logsumexp(3)
+        size = max(1, _PAIRS_IN_A_BATCH[query.device.type] // inputs.mask.numel())
+        # The mean, not the sum, or a class would gain just by having more examples.
+        weights = (inputs.mask / inputs.mask.sum(2, keepdim=True)).log()[:, None]
+        similarities = (torch.einsum("eqd,enkd->eqnk", some, support) for some in query.split(size, 1))
+        return torch.cat([(each / self.settings.temperature + weights).logsumexp(3) for each in similarities], 1)

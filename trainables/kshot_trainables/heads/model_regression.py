@@ -18,6 +18,8 @@ class ModelRegression(SvmRegression, Head):
     class Settings(SvmRegressionSettings, HeadSettings):
         reads_prototypes: ClassVar[bool] = False
         needs_two_classes = True
+        scales_to_all_classes = False
+        against_augmenters = "passes no gradient to a generator"
         performance: NonNegative = 1.0
 
     settings: Settings

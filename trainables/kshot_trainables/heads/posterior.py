@@ -11,6 +11,7 @@ class PosteriorHead(Head):
 
     class Settings(PldaSettings, HeadSettings):
         reads_prototypes: ClassVar[bool] = False
+        against_augmenters = "would count generated features as independent images"
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)

@@ -19,6 +19,8 @@ class RelationNet(Head):
     class Settings(HeadSettings, WeightedSettings):
         learns: ClassVar[bool] = True
         reads_maps: ClassVar[bool] = True
+        scales_to_all_classes = False
+        against_augmenters = "compares maps, and an augmenter makes vectors"
         width: Width = 8
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:

@@ -12,6 +12,11 @@ class Clear(SvmRegression, OneClassEnsemble):
     """CLEAR: gθ predicts a class's one-against-rest SVM from a single image (Kozerawski, Eqs. 3.8 and 3.9)."""
 
     class Settings(SvmRegressionSettings, RejectorSettings):
+        @property
+        def reads_generated(self) -> bool:
+            """Its network takes one image."""
+            return False
+
         def cannot(self, task: Task, shot: int) -> str | None:
             return "CLEAR takes exactly one shot" if shot > 1 else None
 

@@ -16,6 +16,11 @@ class OpenMax(Rejector):
         ranks: Count = 10
         leave_one_out: bool = True
 
+        @property
+        def reads_generated(self) -> bool:
+            """Its Weibull fits must describe how far real queries fall."""
+            return False
+
         def cannot(self, task: Task, shot: int) -> str | None:
             if task == "one_class":
                 return "OpenMax weighs several classes against each other"

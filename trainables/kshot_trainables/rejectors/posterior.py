@@ -28,6 +28,11 @@ class PosteriorRejector(Rejector):
     """Posterior: the log-odds under PLDA that a query's class is known, with one calibration for all shots and ways."""
 
     class Settings(PldaSettings, RejectorSettings):
+        @property
+        def reads_generated(self) -> bool:
+            """Its model counts each example as an independent image."""
+            return False
+
         def beside(self, head: HeadSettings) -> RejectorSettings:
             """Head and rejector are one model, and its settings are the head's."""
             shared = {key: getattr(head, key) for key in PldaSettings.model_fields}
@@ -61,7 +66,7 @@ class PosteriorRejector(Rejector):
         from sklearn.linear_model import LogisticRegression
 
         self.plda.fit(frozen.training)
-        rows = Rows(self.plda.project(frozen.held_out.values), frozen.held_out.counts)
+        rows = Rows(torch.cat([*map(self.plda.project, frozen.held_out.batches())]), frozen.held_out.counts)
         classes, smallest = len(rows.counts), int(rows.counts.min())
         query = min(_QUERIES, smallest // 2)
         ways, shots = (
@@ -76,7 +81,7 @@ class PosteriorRejector(Rejector):
                 randomness.stream("posterior", frozen.seed, way, shot),
             )
             episodes = sampler.draw(0, _CLASSES_FOR_EACH_SHAPE // way)
-            inputs = episodes.gather(rows.values)
+            inputs = episodes.gather(rows)
             terms.append(self._terms(self.plda.log_ratios(inputs), inputs.mask).flatten(0, 1))
             known.append(episodes.labels.flatten() != UNKNOWN)
         regression = LogisticRegression(C=100, fit_intercept=False, solver="newton-cholesky")

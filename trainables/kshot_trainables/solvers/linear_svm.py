@@ -34,9 +34,9 @@ def on_classes(rows: Rows, c: float, images: int, seed: int) -> Tensor:
         warnings.simplefilter("ignore", ConvergenceWarning)  # a target that is a little off is still a good target
         warnings.filterwarnings("ignore", "The number of unique classes")
         svm = LinearSVC(C=c, tol=1e-2, dual=True, random_state=0)
-        svm.fit(rows.values[sample.rows()].double().cpu().numpy(), labels.cpu().numpy())
+        svm.fit(rows.take(sample.rows()).double().cpu().numpy(), labels.cpu().numpy())
     models = torch.cat([torch.from_numpy(svm.coef_), torch.from_numpy(svm.intercept_)[:, None]], 1)
-    return (torch.cat([-models, models]) if classes == 2 else models).float().to(rows.values.device)
+    return (torch.cat([-models, models]) if classes == 2 else models).float().to(rows.counts.device)
 
 
 @torch.no_grad()

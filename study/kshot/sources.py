@@ -1,0 +1,101 @@
+"""The study's data sets: where they lie, and what they hold."""
+
+import glob
+import logging
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from kshot.document import Document
+from kshot.schema import StudyFile
+from kshot_reports.words import count
+from kshot_trainables import protocols
+from kshot_trainables.augmenters import hierarchy
+from kshot_trainables.data.cache import Data
+from kshot_trainables.data.features import Features
+from kshot_trainables.data.source import DataSet, OnDisk
+from kshot_trainables.data.splits import SPLITS, Contents, SplitName
+from kshot_trainables.settings import Refusal, some
+from kshot_trainables.tasks import PROTOCOLS, Metric, Protocol
+
+log = logging.getLogger("kshot")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data set of the study, scanned but not yet decoded."""
+
+    label: str
+    dataset: DataSet
+    protocol: Protocol | None
+    contents: Contents
+    _lineages: dict[Path, list[hierarchy.Lineage]] = field(default_factory=dict)
+    _cuts: dict[tuple[Path, int], tuple[int, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def data(self) -> Data:
+        return Data.of(self.contents, self.dataset.tail if self.protocol == "long_tail" else None)
+
+    def cannot(self, metric: Metric, half: SplitName) -> str | None:
+        """Why a metric would mean nothing on these classes, if so."""
+        if metric.task not in PROTOCOLS:
+            return None
+        scored = self.data.splits[self.data.read_by_protocol(half)[0]]
+        base = torch.tensor(self.contents.splits["train"].counts)[list(scored.base)]
+        return protocols.undefined(metric.name, base, scored.classes - len(base), self.data.groups)
+
+    def superclasses(self, path: Path, number: int) -> tuple[int, ...]:
+        if path not in self._lineages:
+            names = dict.fromkeys(name for split in SPLITS for name in self.contents.splits[split].names)
+            self._lineages[path] = hierarchy.lineages(path, list(names))
+        if (path, number) not in self._cuts:
+            self._cuts[path, number] = hierarchy.cut(self._lineages[path], self.data.splits["train"].classes, number)
+        return self._cuts[path, number]
+
+
+def scan(document: Document, file: StudyFile, data: Path | None) -> list[Source]:
+    on_disk = {label: dataset for label, dataset in file.datasets.items() if isinstance(dataset, OnDisk)}
+    if data and not on_disk:
+        raise document.error(("datasets",), "no data set here reads a folder. Leave out --data, or use type: folder.")
+    sources = []
+    for label, dataset in file.datasets.items():
+        if isinstance(dataset, OnDisk):
+            with document.blame("datasets", label):
+                path = _locate(dataset, document.folder, data, alone=len(on_disk) == 1)
+            dataset = dataset.model_copy(update={"path": path})
+        with document.blame("datasets", label):
+            sources.append(Source(label, dataset, file.test.protocol, dataset.scan(file.test.protocol)))
+    for source in sources:
+        _say_what_was_found(source)
+    return sources
+
+
+def _say_what_was_found(source: Source) -> None:
+    contents, label = source.contents, source.label
+    if isinstance(source.dataset, OnDisk):
+        classes = " / ".join(f"{len(split.names):,}" for split in map(contents.splits.__getitem__, SPLITS))
+        log.info("%s: %s classes for training, validation and test, in %s.", label, classes, source.dataset.path)
+    if contents.ignored:
+        log.warning("%s: left out what is no image of a class: %s.", label, some(contents.ignored))
+    if duplicates := contents.library.duplicates:
+        what = "example" if source.data.features else "image file"
+        log.warning("%s: found %s whose bytes are those of another.", label, count(duplicates, what))
+
+
+def _locate(dataset: OnDisk, beside: Path, data: Path | None, *, alone: bool) -> Path:
+    """`data` is the folder that holds the data sets or, if there is only one, may be that data set itself."""
+    path = Path(os.path.expanduser(dataset.path))
+    if data is None:
+        return beside / path
+    inside = not path.is_absolute() and ".." not in path.parts
+    if alone:
+        within = data / (path if inside else path.name)
+        if isinstance(dataset, Features):
+            return within if os.path.exists(within) else data  # noqa: PTH110 (Path raises if the name is too long)
+        return within if glob.glob("*/", root_dir=within) else data  # noqa: PTH207 (never raises; a folder with no folders in it is a class)
+    if not inside:
+        raise Refusal("--data cannot move this path. Make it relative, or change it with --set.", "path")
+    return data / path

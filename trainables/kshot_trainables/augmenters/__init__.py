@@ -1,0 +1,1 @@
+"""Augmenters: more support features, generated from the few that a class has."""

@@ -1,0 +1,79 @@
+"""Superclasses from a file of parent-child pairs, such as WordNet's."""
+
+import csv
+from collections import Counter, defaultdict
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from kshot_trainables.data.source import canonical
+from kshot_trainables.settings import Refusal, some
+
+Lineage = tuple[str, ...]  # from a root down to a class
+
+
+def _pairs(path: Path) -> list[list[str]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise Refusal(f"{path} cannot be read ({error.strerror}). Name a file of parent-child pairs.") from None
+    except UnicodeDecodeError:
+        raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    lines = {at: line.strip() for at, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;") and line[0] != "#"}
+    # Names may hold spaces or commas, so the separator is the one that cuts the most lines in two.
+    readings = [
+        {
+            at: [
+                canonical(name.strip())
+                for name in next(csv.reader([line], delimiter=mark, skipinitialspace=True))
+                if name.strip()
+            ]
+            for at, line in lines.items()
+        }
+        for mark in "\t,; "
+    ]
+    rows = max(readings, key=lambda rows: sum(len(row) == 2 for row in rows.values()))
+    if bad := [at for at, row in rows.items() if len(row) != 2]:
+        raise Refusal(f"{path}, line {bad[0]}, is not a parent and a child. Write two names on each line.")
+    return list(rows.values())
+
+
+def lineages(path: Path, names: list[str]) -> list[Lineage]:
+    """A node with several parents goes under the deepest, which is the most specific."""
+    parents: dict[str, set[str]] = defaultdict(set)
+    for parent, child in _pairs(path):
+        parents[child].add(parent)
+    if missing := [name for name in names if name not in parents]:
+        raise Refusal(
+            f"{path} has no parent for {len(missing):,} of the {len(names):,} classes: {some(missing)}. Add a line "
+            "for each, with the parent first and then the class's name."
+        )
+    found: dict[str, Lineage] = {}
+    try:
+        for node in TopologicalSorter(parents).static_order():
+            above = (found[parent] for parent in parents.get(node, ()))
+            found[node] = (*max(above, key=lambda lineage: (len(lineage), lineage), default=()), node)
+    except CycleError as error:
+        raise Refusal(f"in {path}, {error.args[1][0]} is its own ancestor. Remove one of those pairs.") from None
+    return [found[name] for name in names]
+
+
+def cut(every: list[Lineage], training: int, count: int) -> tuple[int, ...]:
+    """Each class's superclass. Only the first `training` classes shape the cut.
+
+    All start in one superclass. Then the largest gives up its largest branch, until there are `count`.
+    """
+    groups: dict[Lineage, list[Lineage]] = {(): every[:training]}
+    while len(groups) < count:
+        top = max(groups, key=lambda top: (len(groups[top]), top))
+        depth = len(top) + 1
+        while len(branches := Counter(lineage[:depth] for lineage in groups[top])) == 1:
+            depth += 1
+        # A class that is an ancestor of others is no branch of its own.
+        branch = max((each for each in branches if len(each) == depth), key=lambda each: (branches[each], each))
+        groups[branch] = [lineage for lineage in groups[top] if lineage[:depth] == branch]
+        groups[top] = [lineage for lineage in groups[top] if lineage[:depth] != branch]
+    numbers = {top: number for number, top in enumerate(groups)}
+    return tuple(
+        next(numbers[lineage[:depth]] for depth in range(len(lineage), -1, -1) if lineage[:depth] in numbers)
+        for lineage in every
+    )

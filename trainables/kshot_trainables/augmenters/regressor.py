@@ -1,0 +1,34 @@
+from torch import Tensor, nn
+
+from kshot_trainables.episodes import Episodes
+from kshot_trainables.optimisation import Optimisation
+from kshot_trainables.parts import FrozenFeatures
+from kshot_trainables.settings import Count, Width
+from kshot_trainables.tasks import Shape
+from kshot_trainables.units import Units
+
+_CLASSES_IN_A_STEP = 64
+
+
+class RegressorSettings(Optimisation):
+    episodes: Count = 500
+    width: Width = 256
+
+
+class MeanRegressor(nn.Sequential):
+    """From one example to the mean of its class, both in units (Roy et al., §3.1)."""
+
+    def __init__(self, settings: RegressorSettings, features: int) -> None:
+        super().__init__(nn.Linear(features, settings.width), nn.ReLU(), nn.Linear(settings.width, features))
+        self.settings = settings
+
+    def fit(self, frozen: FrozenFeatures, units: Units, means: Tensor, many_shots: int) -> None:
+        """`means` [classes, D] are the targets. Only classes with at least `many_shots` examples teach it."""
+        rows, fewest = frozen.training, max(2, many_shots)
+        shape = Shape(way=min(_CLASSES_IN_A_STEP, int((rows.counts >= fewest).sum())), shot=1, query=1)
+
+        def loss(episode: Episodes, _seed: int) -> Tensor:
+            examples = units(rows.take(episode.rows())).unflatten(0, (2, -1))
+            return (self(examples) - means[episode.classes]).square().mean()
+
+        frozen.minimise(self, loss, self.settings, shape, fewest)

@@ -1,0 +1,64 @@
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from kshot_trainables.data import low_shot_lists
+from kshot_trainables.data.classes import class_folder, read_classes, refuse_missing
+from kshot_trainables.data.low_shot_lists import CLASS_LIST, ClassLists, read_json
+from kshot_trainables.data.source import Images, ImageSize, OnDisk
+from kshot_trainables.data.splits import Contents, shuffled
+from kshot_trainables.settings import Refusal
+from kshot_trainables.tasks import Protocol
+
+_IMAGES_TO_DRAW_FROM = 100  # as many as the published draws have. A class's other images are never opened.
+
+
+class _ImageList(BaseModel):
+    image_names: list[str]
+
+
+class ImageNetFewShot(OnDisk, Images):
+    """ImageNet with 389 base and 611 novel classes, each in two halves (Hariharan and Girshick 2017)."""
+
+    image_size: ImageSize = 224
+    lists: Path = Path()
+
+    def read(self) -> Contents:
+        root, ignored = self.root(), list[Path]()
+        lists = read_json(root / self.lists / CLASS_LIST, ClassLists)
+        names = [name for base, novel in lists.halves.values() for name in base + novel]
+        refuse_missing([root / part / name for part in ("train", "val") for name in names], "class folders")
+        published = self._published(lists)
+
+        def training(name: str) -> list[str]:
+            return class_folder(root / "train" / name, ignored)
+
+        def support(name: str) -> list[str]:
+            if published:
+                return published[name]
+            paths = {Path(path).relative_to(root).as_posix(): path for path in training(name)}
+            return [paths[key] for key in sorted(shuffled(paths, self.split_seed)[:_IMAGES_TO_DRAW_FROM])]
+
+        files = lists.splits(training, support, lambda name: class_folder(root / "val" / name, ignored))
+        return low_shot_lists.contents(read_classes(self, files), lists, bool(published), ignored)
+
+    def _published(self, lists: ClassLists) -> dict[str, list[str]]:
+        """The draws are rows of train.json, and mean nothing without it."""
+        folder = self.path / self.lists
+        if not (folder / "train.json").exists():
+            return {}
+        self.refuse_idle("the draws are the published ones", "split_seed")
+        listed, files = read_json(folder / "train.json", _ImageList).image_names, {}
+        draws = low_shot_lists.read_draws(folder, lists, len(listed))
+        for name in (name for _, novel in lists.halves.values() for name in novel):
+            paths = [PurePosixPath(listed[row]) for row in draws[name]]
+            low_shot_lists.refuse_strangers(name, [path.parent.name for path in paths])
+            files[name] = [str(self.path / "train" / name / path.name) for path in paths]
+        refuse_missing(sorted({path for paths in files.values() for path in paths}), "images of the draws")
+        return files
+
+    def arrange(self, contents: Contents, protocol: Protocol | None) -> Contents:
+        if protocol == "long_tail":
+            raise Refusal("its lists are those of low_shot. For long_tail, use imagenet_lt.", "type")
+        self.refuse_idle("ImageNet's validation images are scored", "scored")
+        return contents

@@ -1,0 +1,57 @@
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from kshot_trainables.data.classes import Classes, read_classes, refuse_missing
+from kshot_trainables.data.source import Images, ImageSize, OnDisk
+from kshot_trainables.data.splits import SPLITS, Contents, SplitName
+from kshot_trainables.settings import Refusal, some
+from kshot_trainables.tasks import Protocol
+
+
+class ImageNetLongTail(OnDisk, Images):
+    """ImageNet-LT, from its published lists: 1,280 down to 5 training images a class (Liu et al. 2019)."""
+
+    image_size: ImageSize = 224
+    lists: Path = Path()
+
+    def scan(self, protocol: Protocol | None = None) -> Contents:
+        if protocol != "long_tail":
+            raise Refusal(
+                "this trains on every class, which leaves none for episodes. Use test.tasks: long_tail.", "type"
+            )
+        return super().scan(protocol)
+
+    def read(self) -> Contents:
+        names: dict[int, str] = {}
+        files = {split: self._read_list(split, names) for split in SPLITS}
+        paths = [path for classes in files.values() for members in classes.values() for path in members]
+        if twice := [path for path, count in Counter(paths).items() if count > 1]:
+            raise Refusal(f"the lists name these images twice: {some(twice)}. Restore the lists.", "lists")
+        refuse_missing(paths, "images")
+        return Contents(read_classes(self, files))
+
+    def _read_list(self, split: SplitName, names: dict[int, str]) -> Classes:
+        """A class is named after its folder. `names` holds those of the labels so far."""
+        path, classes = self.root() / self.lists / f"ImageNet_LT_{split}.txt", defaultdict(list)
+        try:
+            lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        except OSError as error:
+            raise Refusal(
+                f"{path} cannot be read ({error.strerror}). Point lists at the folder of ImageNet-LT's three lists.",
+                "lists",
+            ) from None
+        for at, line in enumerate(lines, 1):
+            if match := re.fullmatch(r"\s*((?:.*/)?([^/]+)/[^/]+?)\s+([0-9]{1,9})\s*", line):
+                if (name := names.setdefault(int(match[3]), match[2])) != match[2]:
+                    raise Refusal(f"{path}, line {at}: label {match[3]} is also that of {name}. Restore it.", "lists")
+                classes[name].append(f"{self.path}/{match[1]}")
+            elif line.strip():
+                raise Refusal(
+                    f"{path}, line {at}, is not like train/n01440764/n01440764_762.JPEG 0. Restore it.", "lists"
+                )
+        if not classes:
+            raise Refusal(f"{path} is empty. Restore it.", "lists")
+        if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
+            raise Refusal(f"{path} gives a second label to {some(twice)}. Restore it.", "lists")
+        return {name: sorted(classes[name]) for name in sorted(classes)}

@@ -1,0 +1,57 @@
+"""Tables on disk, mapped into memory. Only the rows that are read take any, and processes share them."""
+
+import errno
+import math
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kshot_trainables.files import atomic
+
+DAMAGED = (ValueError, EOFError)
+
+# NumPy has no bfloat16, so its bits are stored as int16.
+_STORED_AS = {torch.uint8: np.uint8, torch.int64: np.int64, torch.float32: np.float32, torch.bfloat16: np.int16}
+_SHARE_OF_A_GPU = 1 / 8
+
+
+def read(path: Path) -> Tensor:
+    """Never write to it. A mapping that allowed that would be refused if it were larger than memory."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        table = torch.from_numpy(np.load(path, mmap_mode="r"))
+    return table.view(torch.bfloat16) if table.dtype == torch.int16 else table
+
+
+@contextmanager
+def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool = True) -> Iterator[Tensor]:
+    """Yield a table to fill, which becomes `path` once it is whole or, if not kept, lasts as long as the tensor."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Writing to a mapping on a full disk would kill the process.
+    if (needed := math.prod(shape) * dtype.itemsize) > shutil.disk_usage(path.parent).free:
+        raise OSError(errno.ENOSPC, f"{needed / 1e9:,.1f} GB are needed, and the disk has less", str(path.parent))
+    if not keep:
+        with tempfile.TemporaryFile(dir=path.parent) as file:
+            yield torch.from_numpy(np.memmap(file, _STORED_AS[dtype], "w+", shape=tuple(shape))).view(dtype)
+        return
+    with atomic(path) as partial:
+        table = np.lib.format.open_memmap(partial, "w+", _STORED_AS[dtype], tuple(shape))
+        yield torch.from_numpy(table).view(dtype)
+        table.flush()
+
+
+def resident(table: Tensor, device: torch.device) -> Tensor:
+    """On the device if it fits easily. Otherwise it stays on disk, and `Rows` fetches what each step needs."""
+    if (
+        device.type == "cuda"
+        and table.nbytes <= _SHARE_OF_A_GPU * torch.cuda.get_device_properties(device).total_memory
+    ):
+        return table.to(device)
+    return table
