@@ -59,6 +59,8 @@ class Outlook:
             for count, samples in zip(campaign.runs_to_come(), self._samples[campaign], strict=True):
                 if count and campaign.arm.searches_training:
                     typical = statistics.fmean(work.training(jobs[0]) + work.scoring(jobs[0]) for jobs in samples)
+                    if len({jobs[0].pretraining_key for jobs in samples}) > 1:
+                        typical += statistics.fmean(work.pretraining(jobs[0]) for jobs in samples)
                     planned += [Piece(typical, trains=True)] * count
                 else:
                     planned += [piece(samples[0][at % len(samples[0])]) for at in range(count)]

@@ -22,7 +22,7 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 class _Problem:
     def __init__(self, points: Tensor, labels: Tensor, weights: Tensor) -> None:
-        self.points, self.weights = F.pad(points, (0, 1), value=1), weights[..., None]
+        self.points, self.weights = F.pad(points, (0, 1), value=1), weights[..., None].to(points)
         self.labels = labels[None, :, None].expand(len(points), -1, 1)
         self.penalty = F.pad(points.new_ones(points.shape[2]), (0, 1))[:, None]
 
