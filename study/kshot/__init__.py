@@ -1,7 +1,18 @@
 """Hyperparameter and reproducibility studies in few-shot image classification."""
 
-from kshot.api import IncompleteStudyWarning, plan, report, run, status, ui
+from kshot.api import IncompleteStudyWarning, check_cluster, plan, report, run, status, ui, verify
 from kshot.api import list as list  # not in __all__, where it would hide the built-in
-from kshot.errors import InputError
+from kshot.errors import Halted, InputError
 
-__all__ = ["IncompleteStudyWarning", "InputError", "plan", "report", "run", "status", "ui"]
+__all__ = [
+    "Halted",
+    "IncompleteStudyWarning",
+    "InputError",
+    "check_cluster",
+    "plan",
+    "report",
+    "run",
+    "status",
+    "ui",
+    "verify",
+]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib.util
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,11 +15,11 @@ from kshot.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kshot.execution import Execution
     from kshot.planning import Plan
     from kshot.results import Results
     from kshot.standing import Status
-    from kshot.store import Store
-    from kshot.study import Study
+    from kshot.verification import Verification
 
 Runner = Literal["ray", "local"]
 
@@ -36,6 +37,8 @@ def run(
     cache: str | Path | None = None,
     runner: Runner = "ray",
     workers: int | None = None,
+    address: str | None = None,
+    mirror: str | None = None,
     progress: bool = True,
 ) -> Results:
     """Run a study, or what is left of it, and write its report.
@@ -45,13 +48,13 @@ def run(
     """
     from kshot import terminal
 
-    with terminal.messages(progress) as console:
-        prepared, store, stages, workers = _prepare(study, out, data, set, cache, runner, workers)
-        if runner == "ray" and importlib.util.find_spec("ray") is None:
-            raise InputError("Ray is not installed. Install ray[tune], or use --runner local.")
-        from kshot.execution import execute
-
-        return _checked(execute(prepared, store, stages, runner, workers, console))
+    if runner == "ray" and importlib.util.find_spec("ray") is None:
+        raise InputError("Ray is not installed. Install ray[tune], or use --runner local.")
+    with (
+        terminal.messages(progress) as console,
+        _prepare(study, out, data, set, cache, runner, workers, address) as execution,
+    ):
+        return _checked(execution.run(console, mirror))
 
 
 def plan(
@@ -63,11 +66,13 @@ def plan(
     cache: str | Path | None = None,
     runner: Runner = "ray",
     workers: int | None = None,
+    address: str | None = None,
 ) -> Plan:
     """What `run` would do with the same arguments, and about how long it would take."""
     from kshot.planning import make_plan
 
-    return make_plan(*_prepare(study, out, data, set, cache, runner, workers))
+    with _prepare(study, out, data, set, cache, runner, workers, address) as execution:
+        return make_plan(execution.study, execution.store, execution.stages, execution.allocation.workers)
 
 
 def status(folder: str | Path) -> Status:
@@ -97,6 +102,24 @@ def ui(folder: str | Path, *, port: int = 5000) -> None:
         serve(Store(Path(folder)), port)
 
 
+def verify(folder: str | Path, *, runs: int = 3, data: str | Path | None = None, progress: bool = True) -> Verification:
+    """Retrain a sample of a study's final runs from their records, in this process, and compare."""
+    from kshot import terminal, verification
+    from kshot.store import Store
+
+    if runs < 1:
+        raise InputError(f"--runs {runs} is not possible. Use 1 or more.")
+    with terminal.messages(progress):
+        return verification.verify(Store(Path(folder)), runs, _absolute(data) if data else None)
+
+
+def check_cluster(file: str | Path) -> None:
+    """Raise `InputError` if a file for `ray up` is unfinished, would not work, or would leave the cluster open."""
+    from kshot import cluster_file
+
+    cluster_file.check(Path(os.path.expanduser(file)))
+
+
 def list() -> pd.DataFrame:
     """The built-in studies, search spaces, data sets and parts."""
     from kshot.listing import everything
@@ -108,6 +131,7 @@ def _absolute(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
+@contextmanager
 def _prepare(
     study: str | Path | Mapping[str, Any],
     out: str | Path | None,
@@ -116,19 +140,32 @@ def _prepare(
     cache: str | Path | None,
     runner: Runner,
     workers: int | None,
-) -> tuple[Study, Store, Path, int]:
+    address: str | None,
+) -> Iterator[Execution]:
     if runner not in ("ray", "local"):
         raise InputError(f"There is no runner {runner!r}. Choose ray or local.")
     if workers is not None and (workers < 1 or (runner == "local" and workers > 1)):
         raise InputError(f"--workers {workers} is not possible. Use 1 or more with Ray, and 1 with --runner local.")
-    from kshot.estimate import default_workers
+    if address and runner == "local":
+        raise InputError("--runner local uses no cluster. Leave out one of it and --address.")
+    from kshot import allocation
+    from kshot.execution import Execution
+    from kshot.runners.cluster import is_connected, joined
     from kshot.store import Store
     from kshot.study import prepare
 
-    prepared = prepare(study, _absolute(data) if data else None, changes or {})
-    store = Store(Path(out or prepared.default_folder))
-    stages = _absolute(cache) if cache else store.folder / "stages"
-    return prepared, store, stages, 1 if runner == "local" else workers or default_workers(prepared)
+    with joined(address) if runner == "ray" and (address or is_connected()) else nullcontext() as cluster:
+        prepared = prepare(study, _absolute(data) if data else None, changes or {}, cluster.gpus if cluster else None)
+        store = Store(Path(out or prepared.default_folder))
+        places = prepared, store, _absolute(cache) if cache else store.folder / "stages"
+        if cluster:
+            allocated = allocation.on_a_cluster(prepared, workers, cluster.shapes)
+            cluster.check_plugins()
+            yield Execution(*places, "cluster", allocated)
+        elif runner == "ray":
+            yield Execution(*places, "machine", allocation.on_this_machine(prepared, workers))
+        else:
+            yield Execution(*places, "process", allocation.Allocation(workers=1))
 
 
 def _checked(results: Results) -> Results:

@@ -80,8 +80,7 @@ class Arm:
         """All that its jobs may read."""
         params = self.space.corners[0]
         jobs = [self.final_jobs(params)[0], *(self.search_jobs(params, {})[:1] if self.search else ())]
-        tested = (split for job in jobs for test in job.tests for split in job.splits_for(test))
-        return {"train", "val", jobs[0].method.train.classes, *tested}
+        return {split for job in jobs for split in job.splits}
 
     def cells(self, method: Method) -> dict[str, str | None]:
         """Every metric that the study asks for, with the reason if this method cannot give it."""

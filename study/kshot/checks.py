@@ -127,7 +127,9 @@ def _augmenter(setting: _Setting) -> None:
     if shortfall := shortfalls.of(source, method.train.classes, shape, every_class=False):
         remedy = f"Lower {what_to_lower('augmenter.frozen', shortfall.key, shape)}."
         raise setting.refusal(("augmenter", "frozen", shortfall.key), f"{shortfall.problem} {remedy}")
-    if source.protocol and augmenter.n_aug > (most := setting.arm.recipe.test(setting.arm.grid).examples):
+    tests = [*setting.arm.asked_tests, *([setting.arm.objective_test] if setting.arm.search else [])]
+    most = min((test.examples for test in tests if isinstance(test, ProtocolTest)), default=augmenter.n_aug)
+    if augmenter.n_aug > most:
         message = (
             f"this is above test.examples ({most}), so large classes would be filled too. Raise that, or lower this."
         )
@@ -141,8 +143,10 @@ def _augmenter(setting: _Setting) -> None:
     for key in ("superclasses", "neighbours"):
         if (asked := getattr(augmenter, key) or 0) > many:
             raise setting.refusal(("augmenter", key), f"{asked} {key} need as many classes, but {has}. {remedy}")
-    if augmenter.tree in ("base", "neighbours") and shape.way >= len(counts):
-        message = f"an episode of {shape.way} classes would leave none to inherit from: {has}. Lower it."
+    if augmenter.tree in ("base", "neighbours") and shape.way >= sum(n >= shape.shot + shape.query for n in counts):
+        message = (
+            f"an episode of {shape.way} classes would leave no large one of {source.label!r} to inherit from. Lower it."
+        )
         raise setting.refusal(("augmenter", "frozen", "way"), message)
     try:
         setting.arm.superclasses(method)

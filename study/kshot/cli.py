@@ -4,7 +4,7 @@ import io
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from kshot import api
-from kshot.errors import InputError
+from kshot.errors import Halted, InputError
 
 app = typer.Typer(
     help="Hyperparameter and reproducibility studies in few-shot image classification.",
@@ -30,27 +30,25 @@ class Runner(StrEnum):
 
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A study's folder.")]
+Study = Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or a name from `kshot list`.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The study's folder. [default: runs/NAME]")]
+Data = Annotated[Path | None, typer.Option(metavar="PATH", help="Where the data sets are.")]
+Changes = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change a value of the study.")]
+Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="A stage cache for studies to share.")]
+RunnerName = Annotated[Runner, typer.Option(help="Ray Tune, or this process.")]
+Workers = Annotated[int | None, typer.Option(help="Runs at a time. [default: as many as fit]")]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster to run on, from its head.")]
+Mirror = Annotated[
+    str | None, typer.Option(metavar="S3_URI", help="Keep a copy of the folder there, and resume from it.")
+]
+
+_RESUME = "Finished work is kept: run the same command to resume."
 
 
-def _study_command(verb: Callable[[dict[str, Any]], None]) -> None:
-    """`run` and `plan` take the same arguments."""
+def _parsed(options: dict[str, Any]) -> dict[str, Any]:
+    from kshot.document import parse_change
 
-    @app.command(verb.__name__, help=verb.__doc__)
-    def command(
-        study: Annotated[str, typer.Argument(metavar="STUDY", help="A YAML file, or a name from `kshot list`.")],
-        out: Annotated[
-            Path | None, typer.Option(metavar="DIR", help="The study's folder. [default: runs/NAME]")
-        ] = None,
-        data: Annotated[Path | None, typer.Option(metavar="PATH", help="Where the data sets are.")] = None,
-        set: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Change a value of the study.")] = None,
-        cache: Annotated[Path | None, typer.Option(metavar="DIR", help="A stage cache for studies to share.")] = None,
-        runner: Annotated[Runner, typer.Option(help="Ray Tune, or this process.")] = Runner.ray,
-        workers: Annotated[int | None, typer.Option(help="Runs at a time. [default: one a GPU, or one a core]")] = None,
-    ) -> None:
-        from kshot.document import parse_change
-
-        paths = {"study": study, "out": out, "data": data, "cache": cache}
-        verb(paths | {"set": dict(map(parse_change, set or [])), "runner": runner.value, "workers": workers})
+    return options | {"set": dict(map(parse_change, options["set"] or [])), "runner": options["runner"].value}
 
 
 @contextmanager
@@ -69,19 +67,39 @@ def _finish(results: Any) -> None:
     raise typer.Exit(0 if results.complete else 1)
 
 
-@_study_command
-def run(arguments: dict[str, Any]) -> None:
+@app.command()
+def run(
+    study: Study,
+    out: Out = None,
+    data: Data = None,
+    set: Changes = None,
+    cache: Cache = None,
+    runner: RunnerName = Runner.ray,
+    workers: Workers = None,
+    address: Address = None,
+    mirror: Mirror = None,
+) -> None:
     """Run a study and write its report. The same command resumes it."""
-    with _on_interrupt("Stopped. Finished work is kept: run the same command to resume.", 130):
-        _finish(api.run(**arguments))
+    with _on_interrupt(f"Stopped. {_RESUME}", 130):
+        _finish(api.run(**_parsed(locals())))
 
 
-@_study_command
-def plan(arguments: dict[str, Any]) -> None:
+@app.command()
+def plan(
+    study: Study,
+    out: Out = None,
+    data: Data = None,
+    set: Changes = None,
+    cache: Cache = None,
+    runner: RunnerName = Runner.ray,
+    workers: Workers = None,
+    address: Address = None,
+) -> None:
     """Show what would be trained, what is cached, and a time estimate."""
+    planned = api.plan(**_parsed(locals()))
     from kshot import terminal
 
-    terminal.show_plan(api.plan(**arguments))
+    terminal.show_plan(planned)
 
 
 @app.command()
@@ -112,6 +130,30 @@ def ui(
         api.ui(folder, port=port)
 
 
+@app.command()
+def verify(
+    folder: Folder, runs: Annotated[int, typer.Option(help="How many to retrain.")] = 3, data: Data = None
+) -> None:
+    """Retrain a sample of the stored runs, and compare."""
+    from kshot import terminal
+
+    with _on_interrupt("Stopped.", 130):
+        verification = api.verify(folder, runs=runs, data=data)
+    terminal.show_verification(verification)
+    raise typer.Exit(0 if verification.exact else 1)
+
+
+cluster = typer.Typer(help="Files for `ray up`.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(cluster, name="cluster")
+
+
+@cluster.command()
+def check(file: Annotated[Path, typer.Argument(metavar="FILE", help="Such as ray_cluster.yaml.")]) -> None:
+    """Check a cluster's file before `ray up` starts any machine."""
+    api.check_cluster(file)
+    print(f"{file} is ready for `ray up`.")
+
+
 @app.command("list")
 def list_built_in() -> None:
     """List the built-in studies, search spaces, data sets and parts."""
@@ -127,6 +169,6 @@ def main() -> None:
     warnings.simplefilter("ignore", api.IncompleteStudyWarning)  # the command lists the problems itself
     try:
         app(prog_name="kshot")
-    except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except (InputError, Halted, OSError) as error:
+        print(f"Error: {error}", *[_RESUME] * isinstance(error, Halted), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

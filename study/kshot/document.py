@@ -53,11 +53,11 @@ class Document:
 
     def _expand_space(self, path: str) -> tuple[str, ...]:
         """The keys of a path, once any built-in space that it leads into is written out."""
-        space = _split(self.values, path)[:-1]
+        space = split(self.values, path)[:-1]
         if space[-2:] == ["search", "space"] and isinstance(name := paths.get(self.values, space), str):
             with self.blame(*space):
                 self.values = paths.put(self.values, space, named_space(name))
-        return tuple(_split(self.values, path))
+        return tuple(split(self.values, path))
 
     def error(self, keys: Keys, message: str) -> InputError:
         prefixes = (tuple(map(str, keys[:length])) for length in range(len(keys), 0, -1))
@@ -74,7 +74,7 @@ class Document:
             raise self.error((*keys, *inner), message) from None
 
 
-def _split(values: Any, path: str) -> list[str]:
+def split(values: Any, path: str) -> list[str]:
     """Split at the dots, except for those within a label or within a key of `grid` or `space`."""
     keys: list[str] = []
     while path:

@@ -4,7 +4,7 @@ import time
 
 from kshot.estimate import Outlook, makespan
 from kshot.progress import Display, Snapshot
-from kshot.schedule import Schedule
+from kshot.schedule import Run, Schedule
 from kshot.tracking import Tracker
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
@@ -31,6 +31,11 @@ class Driver:
         self._heard[job.key] = now
         self.schedule.worked(job, work)
         self.tick()
+
+    def give_back(self, job: Job) -> Run:
+        self._heard.pop(job.key, None)
+        self._unsaved = True
+        return self.schedule.give_back(job)
 
     def finish(self, result: Result) -> None:
         run = self.schedule.finish(result)

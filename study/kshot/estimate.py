@@ -1,20 +1,18 @@
 """What is left to do, and how long it will take."""
 
 import heapq
+import math
 import random
 import statistics
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import joblib
-import psutil
 import torch
 
 from kshot.arm import Arm
 from kshot.campaign import Campaign
 from kshot.schedule import Schedule
-from kshot.study import Study
 from kshot_trainables import hardware, work
 from kshot_trainables.episodes import Rows
 from kshot_trainables.job import Job
@@ -63,7 +61,9 @@ class Outlook:
                         typical += statistics.fmean(work.pretraining(jobs[0]) for jobs in samples)
                     planned += [Piece(typical, trains=True)] * count
                 else:
-                    planned += [piece(samples[0][at % len(samples[0])]) for at in range(count)]
+                    jobs = samples[0] if count else []
+                    planned += [piece(job) for job in jobs[:count]]
+                    planned += [piece(jobs[0])] * (count - len(jobs)) if count > len(jobs) else []
         return pieces
 
 
@@ -84,6 +84,8 @@ def makespan(pieces: Iterable[Piece], workers: int) -> float:
 
 def measure_pace(job: Job) -> float:
     """Seconds for a unit of work on this machine, from a few throwaway steps on noise."""
+    if job.machine.device == "cuda" and not torch.cuda.is_available():
+        return math.nan  # a cluster's head cannot time its workers
     if not job.method.trains:
         return 1.0
     method, data, device = job.method.with_train(lr=0.0, episodes=1000), job.data, job.machine.torch_device
@@ -98,11 +100,3 @@ def measure_pace(job: Job) -> float:
         while (elapsed := time.perf_counter() - started) < 0.5:
             steps += len(trainer.loop.run(steps, 2 * steps + 1, trainer.loss))
     return elapsed / (steps * work.step(job))
-
-
-def default_workers(study: Study) -> int:
-    """One run to a GPU or else to a core, as far as memory goes."""
-    if study.machine.device == "cuda":
-        return torch.cuda.device_count()
-    jobs = (arm.final_jobs(params)[0] for arm in study.arms for params in arm.space.corners)
-    return max(1, min(joblib.cpu_count(), psutil.virtual_memory().available // max(map(work.peak_bytes, jobs))))

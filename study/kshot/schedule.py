@@ -34,7 +34,8 @@ class Schedule:
         self.campaigns = [Campaign(arm, self._result, memory) for arm in study.arms]
         stored = store.stored_index()
         self._id = stored.id if stored else uuid.uuid4().hex
-        self._refresh()
+        self._wanted: dict[Campaign, dict[str, Run]] = {}
+        self._refresh(self.campaigns)
 
     @property
     def finished(self) -> bool:
@@ -55,18 +56,26 @@ class Schedule:
             return self.store.details(job.key) is not None
         return stored.state != "crashed"
 
-    def _refresh(self) -> None:
-        runs = []
-        for campaign in self.campaigns:
-            arm = campaign.arm
-            label = f"{arm.source.label}, {arm.label}"
-            runs += [
-                Run(job, campaign, f"{label}, {name}") for job, name in campaign.wanted() if job.key not in self.taken
-            ]
+    def _refresh(self, campaigns: list[Campaign]) -> None:
+        for campaign in campaigns:
+            label = f"{campaign.arm.source.label}, {campaign.arm.label}"
+            self._wanted[campaign] = {
+                job.key: Run(job, campaign, f"{label}, {name}") for job, name in campaign.wanted()
+            }
+        runs = (pair for wanted in self._wanted.values() for pair in wanted.items() if pair[0] not in self.taken)
         # Searches go first: other work waits on them, and final runs can fill the gaps.
         self.waiting = {}
-        for run in sorted(runs, key=lambda run: run.job.split == "test"):
-            self.waiting.setdefault(run.job.key, run)
+        for key, run in sorted(runs, key=lambda pair: pair[1].job.split == "test"):
+            self.waiting.setdefault(key, run)
+
+    def _release(self, key: str) -> Run:
+        run = self.taken.pop(key)
+        self._refresh([campaign for campaign, wanted in self._wanted.items() if key in wanted])
+        return run
+
+    def give_back(self, job: Job) -> Run:
+        """Its worker was lost, so it waits for another."""
+        return self._release(job.key)
 
     def take(self) -> Job | None:
         """The next job, if any can start now. One whose backbone another is training waits, and then reuses it."""
@@ -89,9 +98,7 @@ class Schedule:
     def finish(self, result: Result) -> Run:
         self.store.save_result(result)
         self.results[result.key] = _brief(result)
-        run = self.taken.pop(result.key)
-        self._refresh()
-        return run
+        return self._release(result.key)
 
     def index(self) -> Index:
         file = self.study.file

@@ -109,6 +109,13 @@ class SearchSection(MethodSearch):
     seed: Whole = 0
 
 
+class Resources(Settings):
+    """What one run asks Ray for. No result depends on it."""
+
+    cpu: Count = 1
+    gpu: Annotated[Share, Field(ge=0.01)] | None = None
+
+
 class StudyFile(Settings):
     name: Label = "study"
     description: str = ""
@@ -124,3 +131,4 @@ class StudyFile(Settings):
     search: SearchSection | None = None
     device: Device | Literal["auto"] = "auto"
     precision: Precision | Literal["auto"] = "auto"
+    resources: Resources = Resources()

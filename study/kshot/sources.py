@@ -64,8 +64,8 @@ def scan(document: Document, file: StudyFile, data: Path | None) -> list[Source]
     for label, dataset in file.datasets.items():
         if isinstance(dataset, OnDisk):
             with document.blame("datasets", label):
-                path = _locate(dataset, document.folder, data, alone=len(on_disk) == 1)
-            dataset = dataset.model_copy(update={"path": path})
+                path = locate(dataset, document.folder, data, alone=len(on_disk) == 1)
+            dataset = dataset.model_copy(update={"path": path.absolute()})
         with document.blame("datasets", label):
             sources.append(Source(label, dataset, file.test.protocol, dataset.scan(file.test.protocol)))
     for source in sources:
@@ -85,7 +85,7 @@ def _say_what_was_found(source: Source) -> None:
         log.warning("%s: found %s whose bytes are those of another.", label, count(duplicates, what))
 
 
-def _locate(dataset: OnDisk, beside: Path, data: Path | None, *, alone: bool) -> Path:
+def locate(dataset: OnDisk, beside: Path, data: Path | None, *, alone: bool) -> Path:
     """`data` is the folder that holds the data sets or, if there is only one, may be that data set itself."""
     path = Path(os.path.expanduser(dataset.path))
     if data is None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,14 @@ from kshot import checks, idle
 from kshot import document as documents
 from kshot.arm import Arm
 from kshot.document import Document
-from kshot.errors import InputError
 from kshot.recipe import recipes
 from kshot.schema import StudyFile
 from kshot.sources import Source, scan
 from kshot_reports.words import count
 from kshot_spaces import paths
+from kshot_trainables import plugins
 from kshot_trainables.data import cache as data_cache
-from kshot_trainables.hardware import Machine
+from kshot_trainables.hardware import Gpus, Machine
 
 log = logging.getLogger("kshot")
 
@@ -43,16 +43,19 @@ class Study:
                 if name in needed and not data_cache.holds(stages, split.fingerprint):
                     examples = count(sum(split.counts), "example" if source.data.features else "image")
                     log.info("Decoding %s of %s (%s).", examples, source.label, name)
-                    try:
-                        with self.document.blame("datasets", source.label):
-                            data_cache.store(stages, split)
-                    except OSError as error:
-                        message = f"{stages} cannot hold {source.label} ({error.strerror}). Choose another --cache."
-                        raise InputError(message) from None
+                    with self.document.blame("datasets", source.label):
+                        data_cache.store(stages, split)
 
 
-def prepare(study: str | Path | Mapping[str, Any], data: Path | None, changes: Mapping[str, Any]) -> Study:
+def prepare(
+    study: str | Path | Mapping[str, Any],
+    data: Path | None,
+    changes: Mapping[str, Any],
+    gpus: Callable[[], Gpus] | None = None,
+) -> Study:
+    """`gpus` gives those of a cluster."""
     document = documents.load(study)
+    plugins.look_in(document.folder.absolute(), Path.cwd())
     for path, value in changes.items():
         document.set(path, value)
     if changes.get("search", ...) is None and isinstance(document.values.get("methods"), dict):
@@ -61,9 +64,10 @@ def prepare(study: str | Path | Mapping[str, Any], data: Path | None, changes: M
     document.values = {key: value for key, value in document.values.items() if value is not None}  # emptied sections
     with document.blame():
         file = StudyFile.model_validate(document.values)
-        machine = Machine.choose(file.device, file.precision)
     points = [(recipe, point) for recipe in recipes(document, file) for point in recipe.grid_points()]
     idle.check(document, file, points)
+    with document.blame():
+        machine = Machine.choose(file.device, file.precision, gpus() if gpus else None)
     sources = scan(document, file, data)
     arms = [Arm(source, recipe, point, machine) for source in sources for recipe, point in points]
     for arm in arms:

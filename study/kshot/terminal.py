@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -20,11 +21,14 @@ if TYPE_CHECKING:
     from kshot.planning import Plan
     from kshot.results import Results
     from kshot.standing import Status
+    from kshot.verification import Verification
 
 _WIDTH_OF_A_LOG = 200
 
 
 def duration(seconds: float) -> str:
+    if math.isnan(seconds):
+        return "an unknown time"
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {seconds:02} s" if minutes else f"{seconds} s"
@@ -129,6 +133,18 @@ def show_status(status: Status) -> None:
         page.frame(status.best, score=[f"{score:.2%}" for score in status.best["score"]])
     for failure in status.failures:
         page.say(f"Failed: {failure}", "red")
+
+
+def show_verification(verification: Verification) -> None:
+    page = _Page()
+    for check in verification.checks:
+        page.say(f"{check.name}: {check.difference or 'exact match'}", "red" if check.difference else "")
+        for change in check.changes:
+            page.say(f"  Now with {change}.")
+        if check.difference and not check.changes:
+            page.say("  Nothing that is recorded of the environment has changed.")
+    matches = sum(not check.difference for check in verification.checks)
+    page.say(f"{matches} of {count(len(verification.checks), 'retrained run')} matched exactly.", "bold")
 
 
 def show_list(everything: pd.DataFrame) -> None:

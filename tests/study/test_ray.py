@@ -43,9 +43,13 @@ def end(processes):
 
 
 @contextlib.contextmanager
-def started(*arguments):
+def started(*arguments, **options):
     process = psutil.Popen(
-        [*helpers.KSHOT, "run", *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        [*helpers.KSHOT, "run", *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
     )
     try:
         yield process
@@ -88,7 +92,9 @@ def test_three_workers_give_the_same_bytes_though_one_is_killed(study_file, expe
         output = process.communicate(timeout=240)[1]
     assert process.returncode == 0, output
     assert_same_study(tmp_path, expected)
-    own_lines = re.compile(r"photos: 6 / 6 / 6 classes|Decoding |Running tiny on Ray Tune|\[\d+/\d+ runs, ")
+    own_lines = re.compile(
+        r"photos: 6 / 6 / 6 classes|Decoding |.* lost its worker, |Running tiny on Ray Tune|\[\d+/\d+ runs, "
+    )
     assert [line for line in output.splitlines() if not own_lines.match(line)] == []
 
 

@@ -63,6 +63,12 @@ def test_the_subsample_is_paretos_quantiles_on_classes_that_the_seed_picks():
     assert first["train"].counts != other["train"].counts
 
 
+def test_a_class_in_only_two_splits_is_refused(photos):
+    (photos / "val/val0").rename(photos / "val/test0")
+    with pytest.raises(Refusal, match="'test0' is in both val and test"):
+        folder(photos).scan("long_tail")
+
+
 def test_the_subsample_resembles_imagenet_lt(real_data):
     published = pd.read_csv(real_data / "lists/imagenet-lt/train_counts.csv").train_images
     assert [(published > 100).sum(), (published < 20).sum()] == [385, 136]

@@ -13,6 +13,7 @@ from torch import nn
 from kshot_trainables import evaluation, fitting
 from kshot_trainables.augmenters import superclasses
 from kshot_trainables.augmenters.superclasses import Values
+from kshot_trainables.data.arrangement import Tail
 from kshot_trainables.episodes import Inputs, Origin, Rows, Sampler
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
@@ -165,10 +166,10 @@ def test_no_query_enters_a_statistic(tree):
     )
 
     # In meta-training the queries are training images, so all that is stored of their classes is out of bounds.
-    truth, inputs = episodes_of(BASE, count=1)
+    truth, inputs = episodes_of(BASE, Shape(way=3, shot=3, query=2, unknown=2), count=1)
     before = model(inputs).inputs.support
     for stored in (augmenter.means, augmenter.squares, augmenter.positions):
-        stored[truth.classes[0]] += 50
+        stored[truth.query_classes[0]] += 50
     assert torch.equal(model(inputs).inputs.support, before)
     augmenter.means += 1  # the control: the other classes' statistics are read
     assert not torch.allclose(model(inputs).inputs.support, before)
@@ -247,3 +248,23 @@ def test_which_rejectors_read_generated_features(rejector, reads):
     before, after = model(inputs).verdict, randomised(model)(inputs).verdict
     assert not torch.allclose(before.logits, after.logits)
     assert torch.equal(before.known, after.known) != reads
+
+
+def test_clear_learns_and_scores_as_if_there_were_no_augmenter():
+    clear, (_, inputs) = (
+        {"type": "clear", "frozen": {"episodes": 20}},
+        episodes_of(NOVEL, Shape(way=3, shot=1, query=2)),
+    )
+    alone = Model(Method.model_validate({"backbone": "identity", "rejector": clear}), Dimensions(16, 1, 12), 0, CPU)
+    fitting.fit(alone, BASE, NOVEL, SHAPE, 0)
+    assert torch.equal(
+        fitted({"type": "hallucinator"}, rejector=clear)(inputs).verdict.known, alone(inputs).verdict.known
+    )
+
+
+@pytest.mark.parametrize("classes", [20, 30, 40, 100, 1000])
+def test_on_a_long_tail_meta_training_nearly_always_leaves_a_class_to_inherit_from(classes):
+    counts = torch.tensor(Tail().quotas(classes, 480))
+    shape = Method(augmenter="intra_class_transfer").augmenter.shape(counts.tolist())
+    taken = (counts[Sampler(counts, shape, 0, fewest=0).draw(0, 200).classes] > 100).sum(1)
+    assert (taken < (counts > 100).sum()).float().mean() > 0.95

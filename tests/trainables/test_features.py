@@ -92,6 +92,15 @@ def test_with_the_published_lists_features_are_imagenet_fewshot(tmp_path):
         scan(tmp_path, "low_shot", lists=".")
 
 
+def test_a_files_own_names_count_before_the_order_of_the_published_list(tmp_path):
+    imagenet.write_lists(tmp_path, draws=False)
+    for name, first in [("train", 0), ("val", 1000)]:
+        features = first + np.arange(20.0)[:, None]
+        save(tmp_path / f"{name}.npz", features=features, labels=np.arange(20), names=sorted(imagenet.NAMES))
+    base = by_class(scan(tmp_path, "low_shot", lists=".").splits["train"], tmp_path)
+    assert base == {f"n{number:02}": [[number]] for number in (0, 3, 4, 7, 8, 15, 16)}
+
+
 @pytest.mark.parametrize(
     ("arrays", "complaint"),
     [

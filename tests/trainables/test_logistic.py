@@ -50,3 +50,13 @@ def test_the_gradient_is_that_of_the_minimum():
 def test_examples_that_are_all_alike_give_even_odds(points):
     model = logistic.fit(points, torch.tensor([0, 0, 1, 1]), torch.ones(1, 4), 2)
     torch.testing.assert_close(model, torch.zeros(1, 4, 2))
+
+
+@pytest.mark.parametrize(("c", "spread"), [(0.01, 1), (1e3, 1), (1e4, 1), (1, 1e-3), (10, 1e-4), (10, 30)])
+@pytest.mark.parametrize(("shot", "features"), [(1, 64), (5, 8)])
+def test_single_precision_decides_as_double_does_at_any_scale(c, spread, shot, features):
+    points, queries = spread * torch.randn(2, 200, 5 * shot, features, generator=torch.manual_seed(0)) / features**0.5
+    labels, weights = torch.arange(5 * shot) // shot, torch.full((200, 5 * shot), c / shot)
+    single, double = (logistic.fit(each, labels, weights, 5).float() for each in (points, points.double()))
+    answers = [(queries @ model[:, :-1] + model[:, -1:]).argmax(2) for model in (single, double)]
+    assert (answers[0] == answers[1]).float().mean() > 0.98

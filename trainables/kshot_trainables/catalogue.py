@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BeforeValidator
 
+from kshot_trainables import plugins
 from kshot_trainables.settings import Refusal, Settings, choose_from
 
 CATALOGUE = {
@@ -63,9 +64,40 @@ CATALOGUE = {
 }
 
 
+# What a user's part derives from, and its `Settings`.
+_BASES = {
+    "backbone": ("parts:Backbone", "parts:BackboneSettings"),
+    "augmenter": ("augmenters.augmenter:Augmenter", "augmenters.augmenter:AugmenterSettings"),
+    "prototypes": ("parts:Prototypes", "parts:PartSettings"),
+    "head": ("parts:Head", "parts:HeadSettings"),
+    "rejector": ("parts:Rejector", "parts:RejectorSettings"),
+    "loss": ("parts:Part", "parts:LossSettings"),
+}
+
+
 @cache
+def _ours(name: str) -> Any:
+    return pkgutil.resolve_name(f"kshot_trainables.{name}")
+
+
 def lookup(kind: str, name: str) -> Any:
-    return pkgutil.resolve_name(f"kshot_trainables.{CATALOGUE[kind][name]}")
+    if name in CATALOGUE[kind]:
+        return _ours(CATALOGUE[kind][name])
+    part, (base, settings) = plugins.load(name)[0], map(_ours, _BASES[kind])
+    if not (
+        isinstance(part, type) and issubclass(part, base) and issubclass(getattr(part, "Settings", object), settings)
+    ):
+        raise Refusal(
+            f"{name} is no {kind}. Derive it from {base.__name__}, and its Settings from {settings.__name__}."
+        )
+    return part
+
+
+def version(kind: str, name: str) -> object:
+    """What stands for a part's code in the cache keys."""
+    return (
+        lookup(kind, name).version if name in CATALOGUE[kind] else [lookup(kind, name).version, plugins.load(name)[1]]
+    )
 
 
 def settings_of(kind: str, name: str) -> type[Settings]:
@@ -85,7 +117,7 @@ def named(kind: str) -> BeforeValidator:
             raise Refusal(f"write a name, or {{type: name, ...settings}}. The names: {', '.join(names)}.")
         if kind in ("augmenter", "rejector") and given["type"].lower() == "none":
             raise Refusal(f"none is a word in YAML. For no {kind}, write null.")
-        if given["type"] not in names:
+        if given["type"] not in names and not (":" in given["type"] and kind in _BASES):
             raise Refusal(f"there is no {kind} named {given['type']!r}. {choose_from(given['type'], names)}")
         return settings_of(kind, given["type"]).model_validate(given)
 

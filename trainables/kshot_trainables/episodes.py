@@ -40,11 +40,11 @@ class Rows:
 
 
 class Origin(NamedTuple):
-    """Where the support comes from. It says nothing of the queries' classes."""
+    """Where the support comes from. It gives away no query's class."""
 
     seeds: Tensor  # [E, N], for any noise that a class needs
     classes: Tensor | None = None  # [E, N], numbered as in `Rows.first_class`
-    training: bool = False  # whether the queries are training images, and so part of their classes' statistics
+    queried: Tensor | None = None  # [E, any]: the training classes that have images among the queries, in order
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class Episodes:
     def gather(self, features: Rows) -> Inputs:
         """Look the episodes up in a whole split's features."""
         first = features.first_class
-        origin = Origin(seeds_of(self.support, self.mask), None if first is None else first + self.classes, first == 0)
+        queried = self.query_classes.sort(1).values if first == 0 else None
+        origin = Origin(seeds_of(self.support, self.mask), None if first is None else first + self.classes, queried)
         return replace(self.inputs(features.take(self.rows())), origin=origin)
 
 

@@ -89,7 +89,10 @@ def _predict(model: Model, features: Rows, test: Test, seed: int, pictures: Pict
     device = features.counts.device
     episodes = Sampler(features.counts, test, seed).draw(0, test.episodes)
     noise_bits = randomness.draws(randomness.stream("noise", seed), 0, test.episodes, device)
-    size = max(1, _FEATURES_IN_A_BATCH[device.type] // (len(episodes[:1].rows()) * features.values.shape[1]))
+    rows, width = len(episodes[:1].rows()), features.values.shape[1]
+    if augmenter := model.slots().get("augmenter"):  # a kernel among a class's examples has n_aug values for each
+        rows, width = rows + test.way * augmenter.settings.n_aug, max(width, augmenter.settings.n_aug)
+    size = max(1, _FEATURES_IN_A_BATCH[device.type] // (rows * width))
     predicted, known, finite = [], [], []
     for start in range(0, test.episodes, size):
         some = slice(start, start + size)

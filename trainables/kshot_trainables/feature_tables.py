@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from kshot_trainables import evaluation, mapped
-from kshot_trainables.data import cache as data_cache
 from kshot_trainables.data.splits import SplitName
 from kshot_trainables.episodes import Rows
 from kshot_trainables.job import Job
@@ -20,7 +19,7 @@ class FeatureTables:
         self._known: dict[SplitName, Rows] = {}
 
     def _stored(self, split: SplitName) -> Rows:
-        return data_cache.load(self.cache.root, self.job.data.splits[split].fingerprint, torch.device("cpu"))
+        return self.cache.data(self.job.data.splits[split].fingerprint, torch.device("cpu"))
 
     def _know(self, split: SplitName, values: Tensor) -> Rows:
         device, first = self.job.machine.torch_device, self.job.data.first_class(split)
@@ -37,14 +36,18 @@ class FeatureTables:
 
     def keep(self, split: SplitName, features: Rows) -> None:
         """Features that training has already computed."""
-        if self.lasting and not self.job.data.features:
-            path = self.cache.table_path(self.job.embed_key(self.step, split))
-            with mapped.writing(path, features.values.shape, features.values.dtype) as table:
+        if self.job.data.features:  # the stored ones are exact
+            return
+        if self.lasting:
+            key = self.job.embed_key(self.step, split)
+            with self.cache.writing_table(key, features.values.shape, features.values.dtype, keep=True) as table:
                 table[:] = features.values
         self._know(split, features.values)
 
     def embed(self, split: SplitName, model: Model, images: Rows) -> Rows:
-        machine, path = self.job.machine, self.cache.table_path(self.job.embed_key(self.step, split))
-        with mapped.writing(path, (len(images.values), model.width), machine.dtype, keep=self.lasting) as table:
+        machine, key = self.job.machine, self.job.embed_key(self.step, split)
+        with self.cache.writing_table(
+            key, (len(images.values), model.width), machine.dtype, keep=self.lasting
+        ) as table:
             evaluation.embed(model, images, machine, table)
         return self._know(split, table)

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and names made from content."""
 
+import errno
 import hashlib
 import json
 import os
@@ -17,6 +18,15 @@ def digest(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def disk_is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def disk_message(error: OSError) -> str:
+    place = f" at {error.filename}" if error.filename else ""
+    return f"The disk is full{place} ({error.strerror}). Free some space."
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write, which becomes `path` once it is safely on disk."""
@@ -27,6 +37,10 @@ def atomic(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if disk_is_full(error):
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -12,7 +12,7 @@ from kshot_trainables.optimisation import Loop, Optimisation
 from kshot_trainables.parts import Outputs
 from kshot_trainables.tasks import Shape
 
-VERSION = 1
+VERSION = 2
 _STEPS_IN_A_BLOCK = 200
 
 
@@ -55,9 +55,11 @@ def fit(model: Model, training: Rows, held_out: Rows, shape: Shape, seed: int) -
     """Fit the parts that ask for it. An augmenter learns through the head, so prototypes and head go first."""
     model.eval().requires_grad_(False)
     frozen, parts = _Frozen(model, replace(training, first_class=0), held_out, shape, seed), model.slots()
-    model.augments = False
     for slot in (slot for slot in ("prototypes", "head", "augmenter", "rejector") if slot in parts):
-        model.augments |= slot == "augmenter"
-        if (part := parts[slot]).settings.fitted:
+        part = parts[slot]
+        reads_generated = slot == "augmenter" or (slot == "rejector" and part.settings.reads_generated)
+        model.augments = "augmenter" in parts and reads_generated
+        if part.settings.fitted:
             with randomness.seeded(randomness.stream("fit", part.settings.type, seed), training.counts.device):
                 part.fit(frozen)
+    model.augments = "augmenter" in parts

@@ -6,19 +6,25 @@ import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from importlib import metadata
-from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
-import numpy as np
-import PIL
 import torch
 
-from kshot_trainables.files import digest
+from kshot_trainables import software
 from kshot_trainables.settings import Refusal, Settings
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["bf16", "float32"]
+
+
+class Gpus(NamedTuple):
+    present: bool
+    bf16: bool
+
+    @classmethod
+    def here(cls) -> Self:
+        present = torch.cuda.is_available()
+        return cls(present, present and torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 class Machine(Settings):
@@ -28,17 +34,17 @@ class Machine(Settings):
     precision: Precision
 
     @classmethod
-    def choose(cls, device: Device | Literal["auto"], precision: Precision | Literal["auto"]) -> Self:
+    def choose(
+        cls, device: Device | Literal["auto"], precision: Precision | Literal["auto"], gpus: Gpus | None = None
+    ) -> Self:
+        """`gpus` are those of a cluster. By default they are this machine's."""
+        gpus = gpus or (Gpus.here() if device != "cpu" else Gpus(present=False, bf16=False))
         if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        if device == "cuda" and not torch.cuda.is_available():
-            raise Refusal("torch finds no CUDA device here. Set device to auto or cpu.", "device")
+            device = "cuda" if gpus.present else "cpu"
+        if device == "cuda" and not gpus.present:
+            raise Refusal("torch finds no CUDA device. Set device to auto or cpu.", "device")
         if precision == "auto":
-            native = (
-                torch.cuda.is_bf16_supported(including_emulation=False)
-                if device == "cuda"
-                else torch.cpu._is_avx512_bf16_supported()
-            )
+            native = gpus.bf16 if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
             precision = "bf16" if native else "float32"
         return cls(device=device, precision=precision)
 
@@ -89,15 +95,10 @@ def repeatable(device: Device) -> Iterator[None]:
 @cache
 def environment(device: Device) -> dict[str, str]:
     """The code, libraries and hardware behind a result."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
     processor = f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
-    return {
-        "kshot": metadata.version("kshot"),
-        "code": digest([path.read_text(encoding="utf-8") for path in sources])[:12],
+    return software.versions() | {
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "numpy": np.__version__,
-        "pillow": PIL.__version__,
         "system": platform.system(),
         "hardware": torch.cuda.get_device_name() if device == "cuda" else processor,
     }

@@ -53,6 +53,8 @@ def illustrate(model: Model, episode: Inputs, real: list[Tensor], metric: str) -
         belongs = members[0].bool()
         belongs[parents[0], len(positions.training) + torch.arange(len(numbers))] = True  # heirs that add nothing
         picture.superclasses = [sorted(set(numbered[row].tolist())) for row in belongs]
-        points = torch.cat([positions.training, positions.own[0]])
-        picture.positions = dict(zip(numbered.tolist(), _plane(points, points)(points), strict=True))
+        novel = given.origin.classes[0] >= len(positions.training)
+        points = torch.cat([positions.training, positions.own[0, novel]])
+        placed = [*range(len(positions.training)), *given.origin.classes[0, novel].tolist()]
+        picture.positions = dict(zip(placed, _plane(points, points)(points), strict=True))
     return picture

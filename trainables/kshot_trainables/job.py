@@ -37,7 +37,7 @@ class Rung(Settings):
 
 
 def _parts(method: Method) -> list[object]:
-    return [(part.document(), catalogue.lookup(kind, part.type).version) for kind, part in method.parts()]
+    return [(part.document(), catalogue.version(kind, part.type)) for kind, part in method.parts()]
 
 
 class Job(Settings):
@@ -68,6 +68,11 @@ class Job(Settings):
     def splits_for(self, test: AnyTest) -> tuple[SplitName, ...]:
         """Besides the training classes."""
         return self.data.read_by_protocol(self.split) if isinstance(test, ProtocolTest) else (self.split,)
+
+    @property
+    def splits(self) -> set[SplitName]:
+        """All that it may read."""
+        return {"train", "val", self.method.train.classes, *(s for test in self.tests for s in self.splits_for(test))}
 
     @cached_property
     def pilot(self) -> "Job | None":

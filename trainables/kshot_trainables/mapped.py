@@ -2,12 +2,15 @@
 
 import errno
 import math
+import os
 import shutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -30,19 +33,27 @@ def read(path: Path) -> Tensor:
     return table.view(torch.bfloat16) if table.dtype == torch.int16 else table
 
 
+def _reserve(file: IO[bytes], size: int, path: Path) -> None:
+    """Writing to a mapping on a full disk would kill the process."""
+    if size > shutil.disk_usage(path.parent).free:
+        raise OSError(errno.ENOSPC, f"No space for {size / 1e6:,.1f} MB", str(path))
+    if sys.platform == "linux":  # so that another process cannot take the space first
+        os.posix_fallocate(file.fileno(), 0, size)
+
+
 @contextmanager
 def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool = True) -> Iterator[Tensor]:
     """Yield a table to fill, which becomes `path` once it is whole or, if not kept, lasts as long as the tensor."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Writing to a mapping on a full disk would kill the process.
-    if (needed := math.prod(shape) * dtype.itemsize) > shutil.disk_usage(path.parent).free:
-        raise OSError(errno.ENOSPC, f"{needed / 1e9:,.1f} GB are needed, and the disk has less", str(path.parent))
     if not keep:
         with tempfile.TemporaryFile(dir=path.parent) as file:
+            _reserve(file, math.prod(shape) * dtype.itemsize, path)
             yield torch.from_numpy(np.memmap(file, _STORED_AS[dtype], "w+", shape=tuple(shape))).view(dtype)
         return
     with atomic(path) as partial:
         table = np.lib.format.open_memmap(partial, "w+", _STORED_AS[dtype], tuple(shape))
+        with partial.open("rb+") as file:
+            _reserve(file, partial.stat().st_size, path)
         yield torch.from_numpy(table).view(dtype)
         table.flush()
 

@@ -32,10 +32,14 @@ class Model(nn.Module):
         self.parts, self.branches = nn.ModuleDict(), nn.ModuleDict()
         dimensions = replace(dimensions, maps=dimensions.maps or method.head.reads_maps, head=method.head.type)
         for kind, settings in method.parts():
-            slot = f"loss_{settings.type}" if kind == "loss" else kind
+            slot = f"loss_{settings.type}".replace(".", "_") if kind == "loss" else kind
             # A seed for each slot: within one seed, all methods start from the same backbone.
             with randomness.seeded(randomness.stream("weights", slot, seed), torch.device("cpu")):
                 part = self.parts[slot] = catalogue.lookup(kind, settings.type)(settings, dimensions)
+            if not (settings.joint or settings.fitted) and [*part.parameters()]:
+                raise TypeError(
+                    f"{settings.type} has weights that never learn. Derive its Settings from LearnedSettings"
+                )
             if isinstance(part, Backbone):
                 dimensions = _measure(part, dimensions)
                 if pretrained:

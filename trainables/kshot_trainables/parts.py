@@ -171,6 +171,7 @@ class BackboneSettings(JointSettings):
 class Backbone(Part):
     """Blocks from maps to maps, then a pool from maps to a vector."""
 
+    Settings: ClassVar[Any] = BackboneSettings
     blocks: nn.ModuleList
     pool: nn.Module
 
@@ -192,6 +193,8 @@ class Backbone(Part):
 class Prototypes(Part):
     """`forward(outputs.compared)` -> [E, N, D]."""
 
+    Settings: ClassVar[Any] = JointSettings
+
 
 class HeadSettings(PartSettings):
     reads_prototypes: ClassVar[bool] = True
@@ -202,8 +205,14 @@ class HeadSettings(PartSettings):
     against_augmenters: ClassVar[str | None] = None  # why it cannot take generated features
 
 
+class _JointHeadSettings(HeadSettings, WeightedSettings):
+    pass
+
+
 class Head(Part):
     """`forward(outputs)` -> logits [E, Q, N], comparable between queries. It reads no `outputs.logits`."""
+
+    Settings: ClassVar[Any] = _JointHeadSettings
 
     def loss(self, outputs: Outputs, truth: Episodes) -> Tensor:
         return nn.functional.cross_entropy(outputs.logits.flatten(0, 1), truth.labels.flatten(), ignore_index=UNKNOWN)
@@ -241,6 +250,8 @@ class RejectorSettings(PartSettings):
 
 class Rejector(Part):
     """`forward(outputs)` -> `Verdict`."""
+
+    Settings: ClassVar[Any] = RejectorSettings
 
 
 class LossSettings(WeightedSettings):

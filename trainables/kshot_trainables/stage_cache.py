@@ -1,18 +1,24 @@
 """Stage outputs on disk: tensors and notes under a key."""
 
+import io
 import json
 import logging
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from kshot_trainables import mapped
+from kshot_trainables.data import cache as data_cache
+from kshot_trainables.episodes import Rows
 from kshot_trainables.files import atomic
 
 log = logging.getLogger("kshot")
@@ -25,20 +31,64 @@ class Stored(NamedTuple):
     notes: dict[str, Any]
 
 
+class Home(Protocol):
+    """The driver's cache, as another node sees it. A name is a path within the cache."""
+
+    @property
+    def node_folder(self) -> Path:
+        """Where this node keeps decoded data from one trial to the next."""
+
+    def fetch(self, name: str, to: Path) -> None:
+        """Does nothing if there is no such file."""
+
+    def send(self, path: Path, name: str) -> None: ...
+    def remove(self, name: str) -> None: ...
+
+
 @dataclass(frozen=True)
 class StageCache:
     """Two processes may compute one key at once: they write the same content, atomically."""
 
-    root: Path
+    root: Path  # with a home, a folder that lasts for one trial
     environment: dict[str, str] = field(default_factory=dict)  # stored with all that is written
+    home: Home | None = None
     environments_read: list[dict[str, str]] = field(default_factory=list)
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def _fetched(self, path: Path) -> Path:
+        if self.home and not path.exists():
+            self.home.fetch(self._name(path), path)
+        return path
+
+    def _send(self, path: Path) -> None:
+        if self.home:
+            self.home.send(path, self._name(path))
+
+    def _store(self, path: Path, content: bytes | memoryview) -> None:
+        with atomic(path) as partial:
+            partial.write_bytes(content)
+        self._send(path)
+
+    def _damaged(self, path: Path) -> None:
+        log.warning(
+            "%s is damaged, and will be computed again.", f"The cache's {self._name(path)}" if self.home else path
+        )
+
+    def data(self, fingerprint: str, device: torch.device) -> Rows:
+        root = self.home.node_folder if self.home else self.root
+        if self.home:
+            with FileLock(root / f"{fingerprint}.lock"):  # a node's trials fetch it once between them
+                for path in () if data_cache.holds(root, fingerprint) else data_cache.paths(root, fingerprint):
+                    self.home.fetch(path.relative_to(root).as_posix(), path)
+        return data_cache.load(root, fingerprint, device)
 
     def path(self, stage: Stage, key: str) -> Path:
         return self.root / stage / f"{key}.safetensors"
 
     def read(self, stage: Stage, key: str) -> Stored | None:
-        path = self.path(stage, key)
-        if not path.exists():
+        if not (path := self._fetched(self.path(stage, key))).exists():
             return None
         try:
             with safe_open(path, "pt") as file:
@@ -47,17 +97,12 @@ class StageCache:
                 self.environments_read.append(environment)
                 return Stored(tensors, notes)
         except SafetensorError:
-            log.warning("%s is damaged, and will be computed again.", path)
+            self._damaged(path)
             return None
 
     def write(self, stage: Stage, key: str, tensors: dict[str, Tensor], **notes: Any) -> Stored:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        with atomic(self.path(stage, key)) as partial:
-            # safetensors makes its files private to their owner, which would break a cache that a group shares.
-            partial.touch()
-            mode = partial.stat().st_mode
-            save_file(tensors, partial, {"kshot": json.dumps([notes, self.environment])})
-            partial.chmod(mode)
+        self._store(self.path(stage, key), save(tensors, {"kshot": json.dumps([notes, self.environment])}))
         return Stored(tensors, notes)
 
     def table_path(self, key: str) -> Path:
@@ -66,25 +111,37 @@ class StageCache:
 
     def read_table(self, key: str) -> Tensor | None:
         try:
-            return mapped.read(self.table_path(key))
+            return mapped.read(self._fetched(self.table_path(key)))
         except FileNotFoundError:
             return None
         except mapped.DAMAGED:
-            log.warning("%s is damaged, and will be computed again.", self.table_path(key))
+            self._damaged(self.table_path(key))
             return None
+
+    @contextmanager
+    def writing_table(self, key: str, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool) -> Iterator[Tensor]:
+        with mapped.writing(self.table_path(key), shape, dtype, keep=keep) as table:
+            yield table
+        if keep:
+            self._send(self.table_path(key))
 
     def checkpoint_path(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.pt"
 
     def read_checkpoint(self, key: str, device: torch.device) -> dict[str, Any] | None:
-        try:
-            return torch.load(self.checkpoint_path(key), map_location=device, weights_only=True)
-        except FileNotFoundError:
+        if not (path := self._fetched(self.checkpoint_path(key))).exists():
             return None
+        try:
+            return torch.load(path, map_location=device, weights_only=True)
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            log.warning("%s is damaged, so its training starts again.", self.checkpoint_path(key))
+            self._damaged(path)
             return None
 
     def write_checkpoint(self, key: str, state: dict[str, Any]) -> None:
-        with atomic(self.checkpoint_path(key)) as partial, partial.open("wb") as file:
-            torch.save(state, file)
+        torch.save(state, content := io.BytesIO())  # torch would hide a full disk behind an error of its own
+        self._store(self.checkpoint_path(key), content.getbuffer())
+
+    def drop_checkpoint(self, key: str) -> None:
+        self.checkpoint_path(key).unlink(missing_ok=True)
+        if self.home:
+            self.home.remove(self._name(self.checkpoint_path(key)))

@@ -10,7 +10,6 @@ from typing import TypeVar
 from torch import Tensor
 
 from kshot_trainables import evaluation, fitting, protocols, randomness, work
-from kshot_trainables.data import cache as data_cache
 from kshot_trainables.data.splits import SplitName
 from kshot_trainables.episodes import Rows, Sampler
 from kshot_trainables.feature_tables import FeatureTables
@@ -40,7 +39,7 @@ class Stages:
         self._model: Model | None = None
 
     def _images(self, split: SplitName) -> Rows:
-        return data_cache.load(self.cache.root, self.job.data.splits[split].fingerprint, self.device)
+        return self.cache.data(self.job.data.splits[split].fingerprint, self.device)
 
     def trained(self) -> Working[Stored]:
         job, key = self.job, self.job.train_key(self.step)
@@ -83,11 +82,12 @@ class Stages:
         if state and trainer.step < len(state["history"]["losses"]) <= until:
             trainer.load_state_dict(state)
             trainer.best_features = None
-        saved = time.monotonic()
+        due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
         for steps in trainer.advance(until):
-            if time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+            if (started := time.monotonic()) > due:
                 self.cache.write_checkpoint(key, trainer.state_dict())
-                saved = time.monotonic()
+                # A slow disk or a busy head gets fewer.
+                due = started + SECONDS_BETWEEN_CHECKPOINTS * max(1, time.monotonic() - started)
             yield steps * work_in_a_step if steps else work.validation(self.job)
         return trainer.history
 

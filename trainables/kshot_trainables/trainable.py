@@ -1,19 +1,50 @@
 """The trial function as a Ray Tune Trainable."""
 
 import logging
+import tempfile
 import time
+from collections.abc import Iterator
 from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import ray
+from pydantic import BaseModel
 from ray import tune
 
+from kshot_trainables import plugins, software
+from kshot_trainables.depot import RemoteHome
+from kshot_trainables.files import disk_is_full, disk_message
+from kshot_trainables.hardware import Gpus
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 from kshot_trainables.trial import run_trial
 
 _SECONDS_IN_A_STEP = 2.0
+_SECONDS_IN_THE_FIRST_STEP = 0.2  # its report tells the driver that the job has a worker
+
+
+class Setting(BaseModel):
+    """What all of a study's trials share."""
+
+    stages: Path
+    node: str  # the driver's, on which `stages` lies
+    depot: str | None  # the actor that serves it to other nodes
+    software: dict[str, str]
+    plugins: dict[str, plugins.Sources]
+
+
+class Report(BaseModel):
+    node: str
+    work: float = 0.0
+    warnings: list[str] = []
+    result: Result | None = None
+    stop: str | None = None  # why the study cannot go on
+
+
+class _Unfit(Exception):
+    """A node that joined after the preflight check would not have passed it."""
 
 
 class FewShotTrainable(tune.Trainable):
@@ -22,21 +53,49 @@ class FewShotTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         self.warnings: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logging.getLogger("kshot").addHandler(QueueHandler(self.warnings))
+        self.node = ray.get_runtime_context().get_node_id()
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.trial = run_trial(Job.model_validate_json(new_config["job"]), Path(new_config["stages"]))
+        self.trial = self._run(new_config["job"], Setting.model_validate_json(new_config["setting"]))
         return True
 
+    def _run(self, text: str, setting: Setting) -> Iterator[float | Result]:
+        where = ray.util.get_node_ip_address()
+        if complaint := software.complaint(where, setting.software, software.versions()):
+            raise _Unfit(complaint)
+        plugins.adopt(setting.plugins)
+        job = Job.model_validate_json(text)
+        if job.machine.device == "cuda" and Gpus.here() < (True, job.machine.precision == "bf16"):
+            raise _Unfit(
+                f"On the node {where}, torch finds no GPU that computes in {job.machine.precision}. Mend its driver "
+                "or, for an older card, set precision: float32."
+            )
+        if setting.node == self.node or not setting.depot:
+            yield from run_trial(job, setting.stages)
+            return
+        home = RemoteHome(setting.depot)
+        with tempfile.TemporaryDirectory(dir=home.node_folder) as folder:
+            for event in run_trial(job, Path(folder), home):
+                if not isinstance(event, Result):
+                    yield event
+        yield event  # last, because nothing runs after the result
+
     def step(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"work": 0.0, "done": False}
-        # The first report comes at once, which tells the driver that the job has a worker.
-        deadline = time.monotonic() + (_SECONDS_IN_A_STEP if self.iteration else 0)
-        while time.monotonic() < deadline and not report["done"]:
-            event = next(self.trial)
-            if isinstance(event, Result):
-                report |= {"result": event.model_dump_json(), "done": True}
-            else:
-                report["work"] += event
-        report["warnings"] = [self.warnings.get().getMessage() for _ in range(self.warnings.qsize())]
-        return report
+        report = Report(node=self.node)
+        deadline = time.monotonic() + (_SECONDS_IN_A_STEP if self.iteration else _SECONDS_IN_THE_FIRST_STEP)
+        try:
+            while time.monotonic() < deadline and not report.result:
+                if isinstance(event := next(self.trial), Result):
+                    report.result = event
+                else:
+                    report.work += event
+        except _Unfit as error:
+            report.stop = str(error)
+        except OSError as error:
+            if not disk_is_full(error):
+                raise
+            report.stop = disk_message(error)
+        report.warnings = [self.warnings.get().getMessage() for _ in range(self.warnings.qsize())]
+        # In a list, so that the driver can take it out of the copy that Tune keeps.
+        return {"report": [report.model_dump_json()], "done": bool(report.result or report.stop)}

@@ -8,19 +8,20 @@ from typing import Any
 
 from kshot_trainables import hardware
 from kshot_trainables.evaluation import PER_CLASS
+from kshot_trainables.files import disk_is_full
 from kshot_trainables.job import Job
 from kshot_trainables.optimisation import Diverged
 from kshot_trainables.result import Details, Result
-from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.stage_cache import Home, StageCache
 from kshot_trainables.stages import Stages, Working
 from kshot_trainables.tasks import PROTOCOLS
 
 log = logging.getLogger("kshot")
 
 
-def run_trial(job: Job, stages: Path) -> Generator[float | Result, None, None]:
-    """Yields the work done as it goes, and last the result. A failure is a result too."""
-    started, cache = time.time(), StageCache(stages, hardware.environment(job.machine.device))
+def run_trial(job: Job, stages: Path, home: Home | None = None) -> Generator[float | Result, None, None]:
+    """Yields the work done as it goes, and last the result. A failure is a result too, but a full disk is raised."""
+    started, cache = time.time(), StageCache(stages, hardware.environment(job.machine.device), home)
     found: dict[str, Any] = {"rungs": []}
     try:
         with hardware.repeatable(job.machine.device):
@@ -28,10 +29,12 @@ def run_trial(job: Job, stages: Path) -> Generator[float | Result, None, None]:
     except Diverged as error:
         found |= {"state": "diverged", "cause": str(error)}
     except Exception as error:
+        if disk_is_full(error):
+            raise
         log.debug("A run crashed.", exc_info=True)
-        found |= {"state": "crashed", "cause": f"{type(error).__name__}: {error}"}
+        found |= {"state": "crashed", "cause": " ".join(f"{type(error).__name__}: {error}".split())}
     for key in job.backbone_keys if found["state"] != "crashed" else ():
-        cache.checkpoint_path(key).unlink(missing_ok=True)
+        cache.drop_checkpoint(key)
     # A cached stage may come from other versions or hardware.
     every = [cache.environment, *cache.environments_read]
     environment = {name: "; ".join(dict.fromkeys(each.get(name, "?") for each in every)) for name in cache.environment}

@@ -12,32 +12,42 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
-_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "off:",
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "off:", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_ENVIRONMENT = QUIET | {
     # Otherwise Ray finds its address by way of a public DNS server, and listens on that interface.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AUTH_MODE": "token",
 }
 _OBJECT_STORE_BYTES = 100 * 2**20  # images are mapped from disk, so Ray carries only small messages
 
 
-@contextmanager
-def private_ray(cpus: int, gpus: int) -> Iterator[Path]:
-    """Start Ray, unless this process is already connected to it, and yield a scratch folder."""
-    with ExitStack() as undo:
-        # Not $TMPDIR, which can be too long for the socket paths that Ray puts in it.
-        temporary = tempfile.TemporaryDirectory(
-            prefix="kshot-", dir="/tmp" if os.name == "posix" else None, ignore_cleanup_errors=True
-        )
-        scratch = Path(undo.enter_context(temporary))
-        undo.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))
-        import ray
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Not in $TMPDIR, which can be too long for the socket paths that Ray puts in it."""
+    return tempfile.TemporaryDirectory(
+        prefix="kshot-", dir="/tmp" if os.name == "posix" else None, ignore_cleanup_errors=True
+    )
 
-        if not ray.is_initialized():
-            _start(undo, scratch, cpus, gpus)
-        yield scratch
+
+@contextmanager
+def leaving_ray(undo: ExitStack) -> Iterator[None]:
+    """Around `ray.init`, so that the process is left as it was found."""
+    import ray
+
+    logger = logging.getLogger("ray")
+    undo.callback(logger.setLevel, logger.level)
+    undo.callback(ray.shutdown)
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    yield
+    if threading.current_thread() is threading.main_thread() and on_terminate is not None:
+        signal.signal(signal.SIGTERM, on_terminate)  # ray.init replaces it
+
+
+@contextmanager
+def private_ray(scratch: Path, cpus: int, gpus: int) -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT))
+        _start(undo, scratch, cpus, gpus)
+        yield
 
 
 def _start(undo: ExitStack, scratch: Path, cpus: int, gpus: int) -> None:
@@ -56,11 +66,7 @@ def _start(undo: ExitStack, scratch: Path, cpus: int, gpus: int) -> None:
     home = {"HOME": str(scratch), "USERPROFILE": str(scratch), "PYTHONUSERBASE": site.getuserbase()}
     users_home = {"HOME": str(Path.home()), "USERPROFILE": str(Path.home())}
 
-    logger = logging.getLogger("ray")
-    undo.callback(logger.setLevel, logger.level)
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    undo.callback(ray.shutdown)
-    with mock.patch.dict(os.environ, home):
+    with leaving_ray(undo), mock.patch.dict(os.environ, home):
         ray.init(
             address="local",
             num_cpus=cpus,
@@ -72,5 +78,3 @@ def _start(undo: ExitStack, scratch: Path, cpus: int, gpus: int) -> None:
             runtime_env={"env_vars": users_home},
             _temp_dir=str(scratch),
         )
-    if threading.current_thread() is threading.main_thread() and on_terminate is not None:
-        signal.signal(signal.SIGTERM, on_terminate)  # ray.init replaces it

@@ -1,25 +1,34 @@
 """Jobs on Ray Tune. One Tune trial is one job; the search itself is in the schedule, and Tune keeps no state."""
 
 import logging
-import math
 import os
 import time
+import uuid
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from kshot.allocation import Allocation
 from kshot.driver import Driver
+from kshot.errors import Halted
+from kshot_trainables import plugins, software
+from kshot_trainables.depot import Depot
 from kshot_trainables.job import Job
-from kshot_trainables.result import Result
-from kshot_trainables.trainable import FewShotTrainable
+from kshot_trainables.trainable import FewShotTrainable, Report, Setting
 from kshot_trainables.trial import result_of
 
 log = logging.getLogger("kshot")
 
-_RETRIES = 2  # of a job whose worker died; it goes on from its checkpoint
+# A job goes on from its checkpoint. Its worker's death may be its own doing, but a lost node hardly ever is.
+_MOST_LOSSES = {"worker": 3, "node": 20}
 
 
 class _Unsaved:
@@ -32,15 +41,15 @@ class _Unsaved:
 class _Searcher(_Unsaved, tune.search.Searcher):
     """Feeds Tune from the schedule."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, setting: Setting) -> None:
         super().__init__()
-        self.driver = driver
+        self.driver, self.setting = driver, setting.model_dump_json()
         self.jobs: dict[str, Job] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if job := self.driver.schedule.take():
+        if len(self.jobs) < self.driver.workers and (job := self.driver.schedule.take()):
             self.jobs[trial_id] = job
-            return {"job": job.model_dump_json(), "stages": str(self.driver.stages)}
+            return {"job": job.model_dump_json(), "setting": self.setting}
         return self.FINISHED if self.driver.schedule.finished else None
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
@@ -53,55 +62,100 @@ class _Searcher(_Unsaved, tune.search.Searcher):
 class _Listener(_Unsaved, tune.Callback):
     def __init__(self, searcher: _Searcher) -> None:
         self.driver, self.jobs = searcher.driver, searcher.jobs
+        self.nodes: dict[str, str] = {}  # where each trial last reported from
+        self.losses: Counter[tuple[str, str]] = Counter()
+        self.error: Exception | None = None
+
+    @contextmanager
+    def _raising_later(self) -> Iterator[None]:
+        """Within a trial's callback, Tune would turn an exception into the text of its traceback."""
+        try:
+            yield
+        except Exception as error:
+            self.error = self.error or error
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        if self.error:
+            raise self.error
         self.driver.tick()
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        for warning in result["warnings"]:
-            log.warning("%s", warning)
-        self.driver.worked(self.jobs[trial.trial_id], result["work"])
-        if "result" in result:
-            del self.jobs[trial.trial_id]
-            self.driver.finish(Result.model_validate_json(result["result"]))
+        with self._raising_later():
+            report = Report.model_validate_json(result["report"].pop())
+            for warning in report.warnings:
+                log.warning("%s", warning)
+            if report.stop:
+                raise Halted(report.stop)
+            self.nodes[trial.trial_id] = report.node
+            self.driver.worked(self.jobs[trial.trial_id], report.work)
+            if report.result:
+                del self.jobs[trial.trial_id], self.nodes[trial.trial_id]
+                self.driver.finish(report.result)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if job := self.jobs.pop(trial.trial_id, None):
-            last_words = (trial.get_error() and str(trial.get_error()).strip().splitlines()[-1]) or "no cause is known"
-            cause = f"its worker died {_RETRIES + 1} times, perhaps for lack of memory ({last_words})"
-            self.driver.finish(
-                result_of(job, trial.run_metadata.start_time or time.time(), state="crashed", cause=cause)
-            )
+        if not (job := self.jobs.pop(trial.trial_id, None)):
+            return
+        node, error = self.nodes.pop(trial.trial_id, None), str(trial.get_error() or "no cause is known").strip()
+        gone = any(each["NodeID"] == node and not each["Alive"] for each in ray.nodes())
+        lost = "node" if gone or "node has died" in error or "node was terminated" in error else "worker"
+        self.losses[job.key, lost] += 1
+        with self._raising_later():
+            if self.losses[job.key, lost] < _MOST_LOSSES[lost]:
+                log.warning("%s lost its %s, and goes on from its checkpoint.", self.driver.give_back(job).name, lost)
+            else:
+                cause = (
+                    f"its {lost} died {_MOST_LOSSES[lost]} times, perhaps for lack of memory ({error.splitlines()[-1]})"
+                )
+                self.driver.finish(
+                    result_of(job, trial.run_metadata.start_time or time.time(), state="crashed", cause=cause)
+                )
 
 
-def run(driver: Driver, scratch: Path, gpus: int) -> None:
-    resources = {"cpu": 1.0, "gpu": math.floor(100 / math.ceil(driver.workers / gpus)) / 100 if gpus else 0.0}
+def _depot(undo: ExitStack, stages: Path, node: str) -> str:
+    name, here = f"kshot-{uuid.uuid4().hex}", NodeAffinitySchedulingStrategy(node, soft=False)
+    options = {"num_cpus": 0, "max_concurrency": 8, "max_restarts": -1}
+    actor: Any = ray.remote(Depot).options(name=name, scheduling_strategy=here, **options).remote(stages)
+    undo.callback(ray.kill, actor)
+    return name
+
+
+def run(driver: Driver, allocation: Allocation, scratch: Path, *, several_nodes: bool) -> None:
     environment = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would return as if all were done
         "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
-        "TUNE_MAX_PENDING_TRIALS_PG": str(driver.workers),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(driver.workers),  # an autoscaler starts nodes for those
         "RAY_AIR_NEW_OUTPUT": "0",
     }
-    searcher = _Searcher(driver)
-    # To count its users' callbacks, Tune would import MLflow and other trackers here, with their telemetry on.
-    with mock.patch.dict(os.environ, environment), mock.patch("ray.air._internal.usage.tag_callbacks"):
+    with ExitStack() as undo:
+        undo.enter_context(mock.patch.dict(os.environ, environment))
+        # To count its users' callbacks, Tune would import MLflow and other trackers here, with their telemetry on.
+        undo.enter_context(mock.patch("ray.air._internal.usage.tag_callbacks"))
+        node = ray.get_runtime_context().get_node_id()
+        setting = Setting(
+            stages=driver.stages,
+            node=node,
+            depot=_depot(undo, driver.stages, node) if several_nodes else None,
+            software=software.versions(),
+            plugins=plugins.in_use(),
+        )
+        searcher = _Searcher(driver, setting)
         tune.Tuner(
-            tune.with_resources(FewShotTrainable, resources),
+            tune.with_resources(FewShotTrainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
                 num_samples=-1,
                 reuse_actors=True,
+                trial_name_creator=lambda trial: trial.trial_id,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name="tune",
+                name=scratch.name,
                 storage_path=str(scratch),
                 verbose=0,
                 callbacks=[_Listener(searcher)],
-                failure_config=tune.FailureConfig(max_failures=_RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()

@@ -22,6 +22,7 @@ OFFLINE = {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
+SECONDS_OF_PATIENCE = 30
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
@@ -46,11 +47,13 @@ class Tracker:
             log.warning("MLflow is not installed. `kshot ui` will fill it from the results once it is.")
             return
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the tracker)
+        self._written = tempfile.TemporaryFile()  # noqa: SIM115 (likewise; the writer adds a byte for each run)
+        self._remote = tracking_uri(store) != own_uri(store)
         self._writer = subprocess.Popen(
             [sys.executable, "-P", "-m", "kshot.tracking.writer", str(store.folder)],
             env=_IMPATIENT | dict(os.environ) | OFFLINE,
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=self._written,
             stderr=self._errors,
             bufsize=0,
             start_new_session=True,  # Ctrl-C is for the driver, which then ends the writer itself
@@ -67,19 +70,25 @@ class Tracker:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if not self._writer:
             return
-        with self._errors, self._writer as writer:
+        with self._errors, self._written, self._writer as writer:
             try:
-                if error_type is None:
-                    writer.communicate()
-                    self._report_failure(writer.returncode)
+                if error_type is None and (cause := self._wait(writer)):
+                    log.warning("MLflow is behind (%s). The results are safe, and the next run catches it up.", cause)
             finally:
                 writer.kill()
 
-    def _report_failure(self, code: int) -> None:
-        if code:
-            self._errors.seek(0)
-            cause = (self._errors.read().decode(errors="replace").strip().splitlines() or [f"exit {code}"])[-1]
-            log.warning("MLflow is behind (%s). The results are safe, and the next run catches it up.", cause[:300])
+    def _wait(self, writer: subprocess.Popen[bytes]) -> str | None:
+        """Until the writer ends, or a server takes over a second a run. Returns why it fell behind, if it did."""
+        while True:
+            before = os.fstat(self._written.fileno()).st_size
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                writer.communicate(timeout=SECONDS_OF_PATIENCE)
+                break
+            if self._remote and os.fstat(self._written.fileno()).st_size - before < SECONDS_OF_PATIENCE:
+                return "its server is slow"
+        self._errors.seek(0)
+        lines = self._errors.read().decode(errors="replace").strip().splitlines() or [f"exit {writer.returncode}"]
+        return lines[-1][:300] if writer.returncode else None
 
 
 def sqlite_uri(database: os.PathLike[str]) -> str:

@@ -26,17 +26,26 @@ class Run:
     times: tuple[float, float] | None = None
 
 
-def tree(store: Store, index: Index) -> Iterator[Run]:
-    """Parents come before their children. A setting appears with its first result."""
-    below: list[Run] = []
-    for arm in index.arms:
-        for trial in [*(arm.search.trials if arm.search else ()), None]:
-            below += _setting(store, index, arm, trial)
-    finals = [run.status for run in below if run.parent == index.id and run.tags["kshot.role"] == "final"]
+Ended = dict[tuple[object, ...], list[str]]  # the keys of the runs of trials that will not change
+
+
+def tree(store: Store, index: Index, ended: Ended) -> Iterator[Run]:
+    """Parents come before their children. A setting appears with its first result.
+
+    Trials in `ended` are left out, and those that have ended are added to it, so a pass reads only what is new.
+    """
+    below = [run for arm in index.arms for run in _setting(store, index, arm, None)]
+    finals = [run.status for run in below if run.parent == index.id]
     lost = "FAILED" in finals or any(arm.search and arm.search.finished and not arm.runs for arm in index.arms)
     status = "FAILED" if lost else "FINISHED" if finals == ["FINISHED"] * len(index.arms) else "SCHEDULED"
     tags = {"kshot.level": "study", "mlflow.note.content": index.description[:4000]}
     yield Run(index.id, None, index.name, status, tags)
+    for arm in index.arms:
+        for trial in arm.search.trials if arm.search else ():
+            if (name := (arm.dataset, arm.label, trial.number, trial.state, *trial.runs)) not in ended:
+                yield from (runs := list(_setting(store, index, arm, trial)))
+                if trial.state in ("complete", "pruned"):
+                    ended[name] = [run.key for run in runs]
     yield from below
 
 

@@ -16,7 +16,7 @@ from mlflow.entities import Metric, Param, RunTag, ViewType
 from kshot import tracking
 from kshot.index import Index
 from kshot.store import Store
-from kshot.tracking.runs import Run, tree
+from kshot.tracking.runs import Ended, Run, tree
 from kshot_trainables.files import atomic, digest
 
 _SECONDS_BETWEEN_PASSES = 5
@@ -38,6 +38,7 @@ class Writer:
         )
         self.known: dict[str, tuple[str, dict[str, str]]] = {}  # a run's key to its MLflow id and its tags
         self.deleted: set[str] = set()
+        self.ended: Ended = {}
         query, page = f"tags.`kshot.study` = '{index.id}'", None
         while True:
             runs = self.client.search_runs([self.experiment], query, ViewType.ALL, page_token=page)
@@ -51,10 +52,10 @@ class Writer:
     def write(self, index: Index) -> set[str]:
         """Bring MLflow up to date, and return the keys of the study's runs."""
         keys = set()
-        for run in tree(self.store, index):
+        for run in tree(self.store, index, self.ended):
             keys.add(run.key)
             self._write_run(run, index.id)
-        return keys
+        return keys.union(*self.ended.values())
 
     def _write_run(self, run: Run, study: str) -> None:
         start, end = (int(1000 * moment) for moment in run.times or (time.time(),) * 2)
@@ -66,6 +67,7 @@ class Writer:
             return
         tags = run.tags | {"kshot.superseded": "false"}
         tags |= {"mlflow.parentRunId": self.known[run.parent][0]} if run.parent else {}
+        self.client.set_terminated(run_id, run.status, end)
         self.client.log_batch(
             run_id,
             # The stored time, so that MLflow sees a repeat for what it is.
@@ -73,8 +75,8 @@ class Writer:
             params=[Param(*item) for item in run.params.items()],
             tags=[RunTag(*item) for item in tags.items()],
         )
-        self.client.set_terminated(run_id, run.status, end)
         self._tag(run.key, "kshot.content", content)  # last, so that a half-written run is written again
+        os.write(sys.stdout.fileno(), b".")
 
     def _tag(self, key: str, name: str, value: str) -> None:
         run_id, tags = self.known[key]
@@ -86,6 +88,8 @@ class Writer:
         for key in self.known.keys() - self.write(index):
             run_id, tags = self.known[key]
             if tags.get("kshot.content") != "superseded" and run_id not in self.deleted:
+                if "kshot.content" not in tags:  # its writer was killed, perhaps before ending it
+                    self.client.set_terminated(run_id, "KILLED")
                 self._tag(key, "kshot.superseded", "true")
                 self._tag(key, "kshot.content", "superseded")
         if self.store.report.is_dir() and (study_run := self.known[index.id][0]) not in self.deleted:

@@ -39,11 +39,13 @@ class AugmenterSettings(FittedSettings):
     frozen: MetaTraining = MetaTraining()
 
     def shape(self, counts: list[int]) -> Shape:
-        """Of a meta-training episode. What is left open suits at least half of training classes of these sizes."""
+        """Of a meta-training episode. What is left open suits at least half of training classes of these sizes,
+        and takes at most half of those, so that an episode leaves others to inherit from."""
         given, images = self.frozen, statistics.median_high(counts)
         query = given.query or max(1, min(_QUERIES, images // 4))
         shot = given.shot or max(1, min(self.n_aug, images - query))
-        return Shape(way=given.way or max(2, min(_WAYS, len(counts) // 2)), shot=shot, query=query)
+        large = sum(count >= shot + query for count in counts)
+        return Shape(way=given.way or max(2, min(_WAYS, large // 2)), shot=shot, query=query)
 
 
 class Augmenter(Part):

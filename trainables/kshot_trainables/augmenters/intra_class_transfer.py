@@ -106,10 +106,10 @@ class IntraClassTransfer(Augmenter):
         origin, count, size = inputs.origin, self.settings.superclasses or 0, len(self.counts)
         own = size + torch.arange(inputs.mask.shape[1], device=inputs.mask.device).expand(len(inputs.mask), -1)
         classes = own if origin is None or origin.classes is None else origin.classes
-        queried = origin is not None and origin.training
-        joins = (classes >= size) | queried
+        queried = origin.queried if origin else None
+        joins = (classes >= size) | (queried is not None)
         stored = joins.new_ones(len(classes), size)
-        stored = stored.scatter(1, classes, False) if queried else stored
+        stored = stored if queried is None else stored.scatter(1, queried, False)
         present, selves = torch.cat([stored, joins], 1), own.where(joins, classes)
         base = torch.cat([stored & (self.counts >= self.many_shots), torch.zeros_like(joins)], 1)
 

@@ -7,7 +7,17 @@ import torch
 from pydantic import model_validator
 
 from kshot_trainables import randomness
-from kshot_trainables.data.splits import SCORED, SPLITS, SUPPORT, Contents, Items, Split, SplitName, shuffled
+from kshot_trainables.data.splits import (
+    SCORED,
+    SPLITS,
+    SUPPORT,
+    Contents,
+    Items,
+    Split,
+    SplitName,
+    refuse_shared_classes,
+    shuffled,
+)
 from kshot_trainables.settings import Count, Positive, Refusal, Settings, some
 
 
@@ -88,6 +98,7 @@ def long_tail(contents: Contents, share: float, tail: Tail, seed: int) -> Conten
         if (tail.power, tail.most, tail.fewest) != (Tail().power, Tail().most, Tail().fewest):
             raise Refusal("images that are already divided are not subsampled. Keep only many and few.", "tail")
         return contents.noting("", {name: _with_the_classes_of(train, contents.splits[name], name) for name in SPLITS})
+    refuse_shared_classes({name: split.names for name, split in contents.splits.items() if not contents.dealt})
     every = train.of(dict(sorted(pair for split in contents.splits.values() for pair in split.classes.items())))
     kept, val, test = _hold_out(every, share, 2, seed)
     # Larger classes get the larger quotas, so a data set's own tail is made steeper and never turned round.

@@ -73,12 +73,12 @@ class Data(Settings):
         return self.splits["train" if split.startswith("val") else "train+val"].classes
 
 
-def _paths(stages: Path, fingerprint: str) -> tuple[Path, Path]:
+def paths(stages: Path, fingerprint: str) -> tuple[Path, Path]:
     return stages / "data" / f"{fingerprint}.images.npy", stages / "data" / f"{fingerprint}.counts.npy"
 
 
 def load(stages: Path, fingerprint: str, device: torch.device) -> Rows:
-    values, counts = map(mapped.read, _paths(stages, fingerprint))
+    values, counts = map(mapped.read, paths(stages, fingerprint))
     return Rows(mapped.resident(values, device), counts.to(device, copy=True))
 
 
@@ -88,13 +88,13 @@ def holds(stages: Path, fingerprint: str) -> bool:
     except FileNotFoundError:
         return False
     except mapped.DAMAGED:
-        log.warning("%s is damaged, and will be decoded again.", _paths(stages, fingerprint)[0])
+        log.warning("%s is damaged, and will be decoded again.", paths(stages, fingerprint)[0])
         return False
     return True
 
 
 def store(stages: Path, split: Split) -> None:
-    images, counts = _paths(stages, split.fingerprint)
+    images, counts = paths(stages, split.fingerprint)
     dtype = torch.uint8 if split.library.dtype is np.uint8 else torch.float32
     with mapped.writing(images, (sum(split.counts), *split.library.shape), dtype) as pixels:
         split.decode(pixels.numpy())

@@ -95,7 +95,7 @@ class FeatureFile:
 
 
 def read(path: Path, names: list[str] | None = None) -> FeatureFile:
-    """`names` are those of the labels 0, 1, 2 and so on. By default the file's own, if it has any."""
+    """`names` are those of the labels 0, 1, 2 and so on, unless the file has its own."""
     with _arrays(path) as arrays:
         features, labels = _one_of(arrays, _FEATURES, path), _numpy(_one_of(arrays, _LABELS, path))
         labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
@@ -113,7 +113,7 @@ def read(path: Path, names: list[str] | None = None) -> FeatureFile:
                 f"count in {path} is no number from 1 to its {len(labels):,} rows. Mend or remove it.", "path"
             )
         labels = labels[: int(count[0])]
-        names = names or ([*map(_text, _numpy(arrays[_NAMES]).ravel())] if _NAMES in arrays else None)
+        names = [*map(_text, _numpy(arrays[_NAMES]).ravel())] if _NAMES in arrays else names
         classes = _classes(labels, names, path)
         return FeatureFile(path, math.prod(shape[1:]), classes, hash_array(_hashes(features, len(labels), path)))
 

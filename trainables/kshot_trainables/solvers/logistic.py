@@ -20,6 +20,11 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
     return (first * second).sum((1, 2), keepdim=True)
 
 
+def _centred(model: Tensor) -> Tensor:
+    """Adding one number to every intercept changes nothing, so rounding in that direction would grow without bound."""
+    return model - model.mean(2, keepdim=True)
+
+
 class _Problem:
     def __init__(self, points: Tensor, labels: Tensor, weights: Tensor) -> None:
         self.points, self.weights = F.pad(points, (0, 1), value=1), weights[..., None].to(points)
@@ -27,19 +32,20 @@ class _Problem:
         self.penalty = F.pad(points.new_ones(points.shape[2]), (0, 1))[:, None]
 
     def value(self, model: Tensor, logits: Tensor) -> Tensor:
-        losses = self.weights * (logits.logsumexp(2, keepdim=True) - logits.gather(2, self.labels))
-        return losses.sum(1, keepdim=True, dtype=torch.float64) + _dot(model * self.penalty, model.double()) / 2
+        losses = -self.weights * logits.log_softmax(2, dtype=torch.float64).gather(2, self.labels)
+        return losses.sum(1, keepdim=True) + _dot(model * self.penalty, model.double()) / 2
 
     def gradient(self, model: Tensor, probabilities: Tensor) -> Tensor:
         errors = (self.weights * probabilities).scatter_add(2, self.labels, -self.weights)
-        return self.points.mT @ errors + self.penalty * model
+        return _centred(self.points.mT @ errors + self.penalty * model)
 
     def solve(self, probabilities: Tensor, target: Tensor, tolerance: float) -> Tensor:
         """The Hessian's inverse times `target`. An episode stops on its own, so others cannot change its answer."""
         weighted = self.weights * probabilities
         # The intercepts' curvature is on another scale than the weights'.
         scaling = self.penalty + (1 - self.penalty) / (1 + weighted.sum(1, keepdim=True).mean(2, keepdim=True))
-        answer, residual, direction = torch.zeros_like(target), target, scaling * target
+        answer, residual = torch.zeros_like(target), _centred(target)
+        direction = scaling * residual
         size = _dot(residual, direction)
         enough = tolerance**2 * size
         for _ in range(_MOST_CONJUGATE_STEPS):
@@ -47,7 +53,7 @@ class _Problem:
                 break
             change = self.points @ direction
             change = weighted * (change - (probabilities * change).sum(2, keepdim=True))
-            bent = self.points.mT @ change + self.penalty * direction
+            bent = _centred(self.points.mT @ change + self.penalty * direction)
             curvature = _dot(direction, bent)
             step = (size / curvature).where(going & (curvature > 0), 0)
             answer, residual = answer + step * direction, residual - step * bent
@@ -58,12 +64,13 @@ class _Problem:
     def minimise(self, classes: int) -> Tensor:
         model = self.points.new_zeros(len(self.points), self.points.shape[2], classes)
         logits, enough = self.points @ model, None
+        rounding = torch.finfo(model.dtype).eps * self.weights.sum(1, keepdim=True)
         going = torch.ones_like(model[:, :1, :1], dtype=torch.bool)
         for _ in range(_MOST_NEWTON_STEPS):
             probabilities = logits.softmax(2)
             gradient = self.gradient(model, probabilities)
             size = _dot(gradient, gradient)
-            enough = _TOLERANCE**2 * size if enough is None else enough
+            enough = (_TOLERANCE**2 * size).maximum(rounding**2) if enough is None else enough
             if not (going := going & (size > enough)).any():
                 return model
             direction = self.solve(probabilities, -gradient * going, 0.1)

@@ -1,0 +1,124 @@
+"""Retraining stored runs from their records, to see whether they come out the same."""
+
+import itertools
+import logging
+import math
+import random
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+
+from kshot import complaints
+from kshot.errors import InputError
+from kshot.pooling import Entry, entries_of
+from kshot.sources import locate
+from kshot.store import Store
+from kshot_trainables import catalogue, plugins, software
+from kshot_trainables.data import cache as data_cache
+from kshot_trainables.data.source import DataSet, OnDisk
+from kshot_trainables.job import Job
+from kshot_trainables.result import Result
+from kshot_trainables.settings import Refusal
+from kshot_trainables.tasks import PROTOCOLS
+from kshot_trainables.trial import run_trial
+
+log = logging.getLogger("kshot")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    difference: str | None  # None for an exact match
+    changes: list[str]  # in the environment, since the run was stored
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` returns."""
+
+    checks: list[Check]
+
+    @property
+    def exact(self) -> bool:
+        return not any(check.difference for check in self.checks)
+
+
+def verify(store: Store, runs: int, data: Path | None) -> Verification:
+    plugins.look_in(Path.cwd())
+    checks = []
+    with tempfile.TemporaryDirectory(prefix="kshot-verify-") as folder:
+        for entry, seed, stored in _sample(store, runs):
+            name, stages = f"{entry.name}, seed {seed}", Path(folder)
+            job = _job(stored, name)
+            _provide_data(entry, job, stages, data)
+            log.info("Retraining %s.", name)
+            with tempfile.TemporaryDirectory(dir=folder) as empty:  # so that no run reuses another's backbone
+                Path(empty, "data").symlink_to(stages / "data")
+                *_, again = run_trial(job, Path(empty))
+            assert isinstance(again, Result)
+            changes = software.differences(stored.environment, again.environment)
+            changes += (
+                ["a new version of one of its parts, or of the code that they share"] if again.key != stored.key else []
+            )
+            checks.append(Check(name, _difference(stored, again), changes))
+    return Verification(checks)
+
+
+def _sample(store: Store, runs: int) -> list[tuple[Entry, int, Result]]:
+    """Complete final runs, from as many rows as possible. A study always gives the same sample."""
+    index = store.index()
+    chance, rows = random.Random(index.id), []
+    for entry in entries_of(store, index):
+        complete = [(entry, seed, each) for seed, each in entry.results.items() if each and each.state == "complete"]
+        rows.append(chance.sample(complete, len(complete)))
+    chance.shuffle(rows)
+    if not (sample := [run for turn in itertools.zip_longest(*rows) for run in turn if run][:runs]):
+        raise InputError(f"{store.folder} has no complete final run to verify. Run the study first.")
+    return sample
+
+
+def _job(stored: Result, name: str) -> Job:
+    try:
+        job = Job.model_validate(stored.job)
+    except ValidationError as error:
+        raise InputError(f"{name} cannot be rebuilt: {complaints.explain(error)[1]}") from None
+    if job.machine.device == "cuda" and not torch.cuda.is_available():
+        raise InputError(f"{name} ran on a GPU, and torch finds none here. Verify it on a machine that has one.")
+    return job
+
+
+def _provide_data(entry: Entry, job: Job, stages: Path, data: Path | None) -> None:
+    """From the data set's own files, so that decoding is checked too."""
+    if not (needed := [name for name in job.splits if not data_cache.holds(stages, job.data.splits[name].fingerprint)]):
+        return
+    settings, label = entry.dataset.settings, entry.arm.dataset
+    dataset = catalogue.settings_of("data set", settings["type"]).model_validate(settings)
+    assert isinstance(dataset, DataSet)
+    if data and isinstance(dataset, OnDisk):
+        dataset = dataset.model_copy(update={"path": locate(dataset, Path(), data, alone=True)})
+    try:
+        splits = dataset.scan(
+            next((p for p in PROTOCOLS for test in entry.arm.tests if test.task == p), None)
+        ).with_union
+        for name in needed:
+            if splits[name].fingerprint != job.data.splits[name].fingerprint:
+                raise Refusal(f"its {name} split is not what the study ran on. Name the original with --data.")
+            data_cache.store(stages, splits[name])
+    except Refusal as error:
+        raise InputError(f"The data set {label!r}: {error}") from None
+
+
+def _difference(stored: Result, again: Result) -> str | None:
+    if again.state != "complete":
+        return f"{again.state}: {again.cause}"
+    gaps = {name: abs(again.metrics.get(name, math.inf) - value) for name, value in stored.metrics.items()}
+    worst = max(gaps, key=gaps.__getitem__)
+    if not gaps[worst]:
+        return None if again.curves == stored.curves else "the metrics are the same, but the training curves differ"
+    return (
+        f"{sum(map(bool, gaps.values()))} of {len(gaps)} metrics differ. The furthest is {worst}: "
+        f"{again.metrics.get(worst, math.nan):.4%}, where {stored.metrics[worst]:.4%} is stored"
+    )
