@@ -10,7 +10,16 @@ from kshot_reports import figures
 from tests import helpers
 
 os.environ.update(tracking.OFFLINE, AWS_EC2_METADATA_DISABLED="true", OMP_NUM_THREADS="1")
-for variable in ("MLFLOW_TRACKING_URI", "FORCE_COLOR", "TTY_COMPATIBLE"):
+os.environ.update(AWS_ACCESS_KEY_ID="test", AWS_SECRET_ACCESS_KEY="test", AWS_DEFAULT_REGION="us-east-1")
+for variable in (
+    "AWS_PROFILE",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "RAY_ADDRESS",
+    "MLFLOW_TRACKING_URI",
+    "FORCE_COLOR",
+    "TTY_COMPATIBLE",
+):
     os.environ.pop(variable, None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -96,6 +96,7 @@ def test_an_incomplete_study_exits_1(study, tmp_path):
         (["status", "."], "study.json"),
         (["report", "nowhere"], "study.json"),
         (["ui", "nowhere"], "study.json"),
+        (["verify", "nowhere"], "study.json"),
     ],
 )
 def test_bad_input_exits_2_with_one_line_and_writes_nothing(arguments, fragment, tmp_path):

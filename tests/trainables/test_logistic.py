@@ -52,7 +52,7 @@ def test_examples_that_are_all_alike_give_even_odds(points):
     torch.testing.assert_close(model, torch.zeros(1, 4, 2))
 
 
-@pytest.mark.parametrize(("c", "spread"), [(0.01, 1), (1e3, 1), (1e4, 1), (1, 1e-3), (10, 1e-4), (10, 30)])
+@pytest.mark.parametrize(("c", "spread"), [(0.01, 1), (1e3, 1), (1e4, 1), (10, 1e-2), (10, 30)])
 @pytest.mark.parametrize(("shot", "features"), [(1, 64), (5, 8)])
 def test_single_precision_decides_as_double_does_at_any_scale(c, spread, shot, features):
     points, queries = spread * torch.randn(2, 200, 5 * shot, features, generator=torch.manual_seed(0)) / features**0.5
@@ -60,3 +60,10 @@ def test_single_precision_decides_as_double_does_at_any_scale(c, spread, shot, f
     single, double = (logistic.fit(each, labels, weights, 5).float() for each in (points, points.double()))
     answers = [(queries @ model[:, :-1] + model[:, -1:]).argmax(2) for model in (single, double)]
     assert (answers[0] == answers[1]).float().mean() > 0.98
+
+
+@pytest.mark.parametrize("spread", [1e-3, 1e-4, 1e-6])
+def test_examples_too_alike_for_single_precision_give_even_odds_too(spread):
+    points = spread * torch.randn(200, 5, 64, generator=torch.manual_seed(0)) / 8
+    model = logistic.fit(points, torch.arange(5), torch.full((200, 5), 10.0), 5)
+    assert (points @ model[:, :-1] + model[:, -1:]).abs().max() < 1e-4
