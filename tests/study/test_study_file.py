@@ -145,7 +145,7 @@ def test_the_reference_names_every_key_and_part():
     reference = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("study-file", "data", "protocols"))
     entries = [(kind, name) for kind, names in catalogue.CATALOGUE.items() for name in names]
     models = [StudyFile, schema.TestSection, SearchSection, Method, Train, Pretraining, Validation, Augmentation]
-    models += [Tail, MetaTraining, RegressorSettings]
+    models += [schema.Resources, Tail, MetaTraining, RegressorSettings]
     models += [catalogue.settings_of(*entry) for entry in entries]
     words = {name for _, name in entries} | {key for model in models for key in model.model_fields}
     assert sorted(word for word in words if not re.search(rf"[`.]{word}[`.]", reference)) == []
