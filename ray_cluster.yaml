@@ -41,10 +41,17 @@ available_node_types:
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}}
 
+# What an install needs. Mounts go to every node, so data does not belong here.
 file_mounts:
-  ~/kshot: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/kshot/study: study
+  ~/kshot/trainables: trainables
+  ~/kshot/search_spaces: search_spaces
+  ~/kshot/reports: reports
+  ~/kshot/pyproject.toml: pyproject.toml
+  ~/kshot/constraints.txt: constraints.txt
+  ~/kshot/README.md: README.md
+  ~/kshot/LICENSE: LICENSE
+rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - sudo apt-get -o DPkg::Lock::Timeout=600 update -qq

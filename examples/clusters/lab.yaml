@@ -12,10 +12,17 @@ auth:
   ssh_user: <USER>
   ssh_private_key: <KEY_FILE>  # Ray copies it to the head, so make a key for this cluster alone
 
+# What an install needs. Mounts go to every node, so data does not belong here.
 file_mounts:
-  ~/kshot: .
-rsync_exclude: ["**/.git", "**/.git/**"]
-rsync_filter: [.gitignore]
+  ~/kshot/study: study
+  ~/kshot/trainables: trainables
+  ~/kshot/search_spaces: search_spaces
+  ~/kshot/reports: reports
+  ~/kshot/pyproject.toml: pyproject.toml
+  ~/kshot/constraints.txt: constraints.txt
+  ~/kshot/README.md: README.md
+  ~/kshot/LICENSE: LICENSE
+rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - python3 -m venv ~/kshot-env

@@ -72,7 +72,7 @@ def plan(
     from kshot.planning import make_plan
 
     with _prepare(study, out, data, set, cache, runner, workers, address) as execution:
-        return make_plan(execution.study, execution.store, execution.stages, execution.allocation.workers)
+        return make_plan(execution.study, execution.store, execution.stages, execution.site.allocation.workers)
 
 
 def status(folder: str | Path) -> Status:
@@ -102,15 +102,26 @@ def ui(folder: str | Path, *, port: int = 5000) -> None:
         serve(Store(Path(folder)), port)
 
 
-def verify(folder: str | Path, *, runs: int = 3, data: str | Path | None = None, progress: bool = True) -> Verification:
-    """Retrain a sample of a study's final runs from their records, in this process, and compare."""
-    from kshot import terminal, verification
+def verify(
+    folder: str | Path,
+    *,
+    runs: int = 3,
+    data: str | Path | None = None,
+    address: str | None = None,
+    progress: bool = True,
+) -> Verification:
+    """Retrain a sample of a study's final runs from their records, here or on a cluster, and compare."""
+    from kshot import terminal
     from kshot.store import Store
 
     if runs < 1:
         raise InputError(f"--runs {runs} is not possible. Use 1 or more.")
-    with terminal.messages(progress):
-        return verification.verify(Store(Path(folder)), runs, _absolute(data) if data else None)
+    (store := Store(Path(folder))).index()
+    from kshot import verification
+    from kshot.runners.cluster import joined
+
+    with terminal.messages(progress), joined(address) if address else nullcontext() as cluster:
+        return verification.verify(store, runs, _absolute(data) if data else None, cluster)
 
 
 def check_cluster(file: str | Path) -> None:
@@ -151,6 +162,7 @@ def _prepare(
     from kshot import allocation
     from kshot.execution import Execution
     from kshot.runners.cluster import is_connected, joined
+    from kshot.runners.site import Site
     from kshot.store import Store
     from kshot.study import prepare
 
@@ -161,11 +173,11 @@ def _prepare(
         if cluster:
             allocated = allocation.on_a_cluster(prepared, workers, cluster.shapes)
             cluster.check_plugins()
-            yield Execution(*places, "cluster", allocated)
+            yield Execution(*places, Site("cluster", allocated))
         elif runner == "ray":
-            yield Execution(*places, "machine", allocation.on_this_machine(prepared, workers))
+            yield Execution(*places, Site("machine", allocation.on_this_machine(prepared, workers)))
         else:
-            yield Execution(*places, "process", allocation.Allocation(workers=1))
+            yield Execution(*places, Site())
 
 
 def _checked(results: Results) -> Results:

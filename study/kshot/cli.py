@@ -132,13 +132,16 @@ def ui(
 
 @app.command()
 def verify(
-    folder: Folder, runs: Annotated[int, typer.Option(help="How many to retrain.")] = 3, data: Data = None
+    folder: Folder,
+    runs: Annotated[int, typer.Option(help="How many to retrain.")] = 3,
+    data: Data = None,
+    address: Address = None,
 ) -> None:
     """Retrain a sample of the stored runs, and compare."""
     from kshot import terminal
 
     with _on_interrupt("Stopped.", 130):
-        verification = api.verify(folder, runs=runs, data=data)
+        verification = api.verify(folder, runs=runs, data=data, address=address)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.exact else 1)
 

@@ -68,10 +68,8 @@ def _provider(document: Document, config: dict[str, Any]) -> None:
 def _mounts(document: Document, config: dict[str, Any]) -> None:
     for target, source in config["file_mounts"].items():
         if not Path(os.path.expanduser(source)).exists():
-            raise document.error(("file_mounts", target), f"{source} does not exist. Mend the path.")
-        if target.rstrip("/").endswith("kshot") and not Path(os.path.expanduser(source), "constraints.txt").exists():
             raise document.error(
-                ("file_mounts", target), f"{source} is not kshot's checkout. Run this, and `ray up`, in it."
+                ("file_mounts", target), f"{source} does not exist. Mend it, or work at the top of the checkout."
             )
 
 

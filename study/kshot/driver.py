@@ -1,14 +1,18 @@
 """What a runner talks to. It hands out jobs, and keeps the record, MLflow and the display up to date."""
 
+import logging
 import time
 
 from kshot.estimate import Outlook, makespan
 from kshot.progress import Display, Snapshot
-from kshot.schedule import Run, Schedule
+from kshot.schedule import Schedule
 from kshot.tracking import Tracker
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 
+log = logging.getLogger("kshot")
+
+SECONDS_WITHOUT_A_WORKER = 900.0  # a new cloud node takes several minutes to install
 _SECONDS_BETWEEN_UPDATES = 0.5
 _SECONDS_TO_TRUST_A_PACE = 3.0
 
@@ -18,10 +22,17 @@ class Driver:
         self.schedule, self.stages, self.workers = schedule, schedule.cache.root, workers
         self.display, self.tracker = display, tracker
         self._outlook = Outlook(schedule)
-        self._started = self._updated = time.monotonic()
+        self._started = self._updated = self._last_worker = time.monotonic()
         self._busy = self._work = 0.0  # seconds and work of all workers, for the pace
         self._heard: dict[str, float] = {}
         self._unsaved = False
+
+    @property
+    def finished(self) -> bool:
+        return self.schedule.finished
+
+    def take(self) -> Job | None:
+        return self.schedule.take()
 
     def worked(self, job: Job, work: float) -> None:
         now = time.monotonic()
@@ -32,10 +43,10 @@ class Driver:
         self.schedule.worked(job, work)
         self.tick()
 
-    def give_back(self, job: Job) -> Run:
+    def give_back(self, job: Job, cause: str) -> None:
         self._heard.pop(job.key, None)
         self._unsaved = True
-        return self.schedule.give_back(job)
+        log.warning("%s goes on from its checkpoint, since %s.", self.schedule.give_back(job).name, cause)
 
     def finish(self, result: Result) -> None:
         run = self.schedule.finish(result)
@@ -46,12 +57,20 @@ class Driver:
     def tick(self) -> None:
         if time.monotonic() - self._updated < _SECONDS_BETWEEN_UPDATES:
             return
+        self._watch_for_workers()
         if self._unsaved:
             self.schedule.store.save_index(self.schedule.index())
             self.tracker.catch_up()
             self._unsaved = False
         self.display.update(self._snapshot())
         self._updated = time.monotonic()
+
+    def _watch_for_workers(self) -> None:
+        if self._heard or self._unsaved:
+            self._last_worker = time.monotonic()
+        elif time.monotonic() - self._last_worker > SECONDS_WITHOUT_A_WORKER:
+            self._last_worker = time.monotonic()
+            log.warning("No run has a worker. `ray status` and `ray monitor` say why, such as a lack of spot capacity.")
 
     def _snapshot(self) -> Snapshot:
         schedule = self.schedule

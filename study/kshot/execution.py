@@ -1,22 +1,18 @@
 """One `run`, from a checked study to its report."""
 
 import logging
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-import torch
 from rich.console import Console
 
-from kshot.allocation import Allocation
 from kshot.driver import Driver
-from kshot.errors import Halted
+from kshot.errors import Halted, InputError
 from kshot.mirror import Mirror
 from kshot.progress import Display
 from kshot.results import Results, write_report
-from kshot.runners import local
-from kshot.runners.private_ray import private_ray, scratch_folder
+from kshot.runners.site import Site
 from kshot.schedule import Schedule
 from kshot.store import Store, make_folder
 from kshot.study import Study
@@ -32,8 +28,7 @@ class Execution:
     study: Study
     store: Store
     stages: Path
-    place: Literal["process", "machine", "cluster"]
-    allocation: Allocation
+    site: Site
 
     def run(self, console: Console, mirror: str | None) -> Results:
         try:
@@ -46,6 +41,7 @@ class Execution:
 
     def _run(self, console: Console) -> Results:
         study, store = self.study, self.store
+        self._refuse_a_silent_change_of_machine()
         make_folder(self.stages, "--cache")
         schedule = Schedule(study, store, store, self.stages)
         if not schedule.finished:
@@ -56,15 +52,18 @@ class Execution:
                 if schedule.finished:
                     log.info("All %d runs of %s are done already.", schedule.done, study.file.name)
                 else:
-                    workers, machine = self.allocation.workers, f"{study.machine.device}, {study.machine.precision}"
+                    workers, machine = (
+                        self.site.allocation.workers,
+                        f"{study.machine.device}, {study.machine.precision}",
+                    )
                     where = (
                         "in this process"
-                        if self.place == "process"
+                        if self.site.place == "process"
                         else f"on Ray Tune, {count(workers, 'run')} at a time"
                     )
                     log.info("Running %s %s (%s), into %s.", study.file.name, where, machine, store.folder)
                     with Display(console) as display:
-                        self._drive(Driver(schedule, workers, display, tracker))
+                        self.site.run(Driver(schedule, workers, display, tracker))
             finally:
                 # Also after an interruption, so that an older report cannot pass for this study's.
                 schedule.taken.clear()
@@ -72,15 +71,14 @@ class Execution:
                 results = write_report([store], store.report)
         return results
 
-    def _drive(self, driver: Driver) -> None:
-        if self.place == "process":
-            local.run(driver)
-            return
-        with ExitStack() as undo:
-            scratch = Path(undo.enter_context(scratch_folder()))
-            if self.place == "machine":
-                gpus = torch.cuda.device_count() if self.allocation.gpu else 0
-                undo.enter_context(private_ray(scratch, driver.workers, gpus))
-            from kshot.runners import tune  # only now, since Ray reads its settings on import
-
-            tune.run(driver, self.allocation, scratch, several_nodes=self.place == "cluster")
+    def _refuse_a_silent_change_of_machine(self) -> None:
+        """Every key holds the device and precision, so a resume without the GPUs would train everything again."""
+        index = self.store.stored_index() if any(self.store.folder.glob("results/*.json")) else None
+        for key, before in index.machine.items() if index else ():
+            if (now := getattr(self.study.machine, key)) != before and getattr(self.study.file, key) == "auto":
+                raise InputError(
+                    f"{self.store.folder} ran with {key} {before}, and auto now gives {now}. Resume it where it ran, "
+                    f"or add --set {key}={now} to compute it all again."
+                )
+            if now != before:
+                return

@@ -68,6 +68,8 @@ class Index(BaseModel):
     format: Literal[1] = 1
     id: str  # tells this study from others of its name in a shared MLflow store
     name: str
+    source: str = "."  # the folder of the study file, where its own parts lie
+    machine: dict[str, str] = {}  # the device and precision
     description: str
     seeds: list[int]
     grid: list[str]

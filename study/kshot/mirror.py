@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from kshot.errors import Halted, InputError
 from kshot.store import Store
@@ -19,6 +19,7 @@ from kshot_trainables.files import atomic
 log = logging.getLogger("kshot")
 
 SECONDS_BETWEEN_PASSES = 30.0
+_SECONDS_AFTER_AN_INTERRUPTION = 3.0
 _TRANSFERS = 8
 # Decoded data, features and MLflow's store are large, and are made again from these. What names files comes after them.
 _FOLDERS = (
@@ -27,10 +28,6 @@ _FOLDERS = (
 )
 _INDEX = "study.json"
 _OURS = re.compile(rf"(?:{'|'.join(_FOLDERS)})/[\w-][\w.-]*|study\.json")
-
-
-class _Failed(Exception):
-    """S3 did not do what was asked."""
 
 
 class Mirror:
@@ -46,10 +43,14 @@ class Mirror:
 
         self.uri, self.store, self.bucket, self.prefix = uri, store, match[1], f"{match[2]}/"
         with self._translated(InputError):
-            self.client = boto3.client("s3", config=Config(connect_timeout=5, retries={"max_attempts": 2}))
+            self.client = boto3.client(
+                "s3", config=Config(connect_timeout=5, read_timeout=20, retries={"max_attempts": 2})
+            )
         self._sent: dict[
             str, tuple[int, int] | None
         ] = {}  # each file there, with its size and time here when it was sent
+        self._failure: str | None = None  # of the latest pass
+        self._abandoned = False
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._keep_up, daemon=True)
 
     @contextmanager
@@ -74,22 +75,23 @@ class Mirror:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self._closed.set()
-        self._thread.join()
-        with self._translated(Halted) if error_type is None else self._warning():
-            self._send()
-
-    @contextmanager
-    def _warning(self) -> Iterator[None]:
-        try:
-            with self._translated(_Failed):
-                yield
-        except _Failed as error:
-            log.warning("%s The study's folder is whole.", error)
+        self._thread.join(None if error_type is None else _SECONDS_AFTER_AN_INTERRUPTION)
+        self._abandoned = True
+        if error_type is None and self._failure:
+            raise Halted(self._failure)
 
     def _keep_up(self) -> None:
-        while not self._closed.wait(SECONDS_BETWEEN_PASSES):
-            with self._warning():
-                self._send()
+        last = False
+        while not last:
+            last = self._closed.wait(SECONDS_BETWEEN_PASSES)
+            try:
+                with self._translated(OSError):
+                    self._send()
+                self._failure = None
+            except OSError as error:
+                self._failure = str(error)
+                if not last:
+                    log.warning("%s The study's folder is whole.", error)
 
     def _restore(self) -> None:
         pages = self.client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=self.prefix)
@@ -103,7 +105,7 @@ class Mirror:
                 raise InputError(
                     f"{self.uri} mirrors another study than {self.store.folder}. Choose another --mirror or --out."
                 )
-        if lacking := {name for name in ours if not (self.store.folder / name).exists()}:
+        if lacking := {name for name in ours if _behind(self.store.folder / name, there[name])}:
             log.info("Fetching %s from %s.", count(len(lacking), "file"), self.uri)
         _each(self._fetch, lacking)
         for name in ours:
@@ -129,10 +131,17 @@ class Mirror:
     def _send_file(self, name: str) -> None:
         path = self.store.folder / name
         with suppress(FileNotFoundError):  # a checkpoint goes when its training ends
-            if (stamp := _stamp(path)) != self._sent.get(name):
+            if not self._abandoned and (stamp := _stamp(path)) != self._sent.get(name):
                 with path.open("rb") as file:  # once, since it may be replaced between two parts of an upload
                     self.client.upload_fileobj(file, self.bucket, self.prefix + name)
                 self._sent[name] = stamp
+
+
+def _behind(path: Path, there: dict[str, Any]) -> bool:
+    """Missing, or changed since by another machine."""
+    return not path.exists() or (
+        _stamp(path)[0] != there["Size"] and path.stat().st_mtime < there["LastModified"].timestamp()
+    )
 
 
 def _stamp(path: Path) -> tuple[int, int]:

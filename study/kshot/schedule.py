@@ -11,7 +11,7 @@ from kshot.study import Study
 from kshot_spaces.search import Memory
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
-from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.stage_cache import Stage, StageCache
 
 
 @dataclass
@@ -86,9 +86,25 @@ class Schedule:
         return None
 
     def _would_repeat(self, job: Job, other: Job) -> bool:
-        shared = job.backbone_keys & other.backbone_keys
-        # Pre-training that has ended is in the cache, though the job that did it trains on.
-        return any(key != job.pretraining_key or not self.cache.path("pretrain", key).exists() for key in shared)
+        """A stage that has ended is in the cache, though the job that did it runs on."""
+
+        def lacks(stage: Stage, key: str) -> bool:
+            return not self.cache.path(stage, key).exists()
+
+        shared, end = job.backbone_keys & other.backbone_keys, job.method.train.episodes
+        if not shared:
+            return False
+        if job.pretraining_key in shared and lacks("pretrain", job.pretraining_key):
+            return True
+        steps = [*(rung.step for rung in job.rungs), end]
+        if (
+            job.method.trains
+            and shared - {job.pretraining_key}
+            and any(lacks("train", job.train_key(s)) for s in steps)
+        ):
+            return True
+        fits = any(part.fitted for _, part in job.method.parts())
+        return fits and job.fit_key(end) == other.fit_key(end) and lacks("fit", job.fit_key(end))
 
     def worked(self, job: Job, work: float) -> None:
         run = self.taken[job.key]
@@ -117,6 +133,8 @@ class Schedule:
         return Index(
             id=self._id,
             name=file.name,
+            source=str(self.study.document.folder.absolute()),
+            machine=self.study.machine.document(),
             description=file.description.strip(),
             seeds=file.seeds,
             grid=list(file.grid),

@@ -5,25 +5,27 @@ import logging
 import math
 import random
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from pydantic import ValidationError
 
 from kshot import complaints
+from kshot.allocation import Allocation
 from kshot.errors import InputError
 from kshot.pooling import Entry, entries_of
+from kshot.runners.cluster import Cluster
+from kshot.runners.site import Site
 from kshot.sources import locate
 from kshot.store import Store
 from kshot_trainables import catalogue, plugins, software
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.data.source import DataSet, OnDisk
+from kshot_trainables.hardware import Gpus
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 from kshot_trainables.settings import Refusal
 from kshot_trainables.tasks import PROTOCOLS
-from kshot_trainables.trial import run_trial
 
 log = logging.getLogger("kshot")
 
@@ -46,24 +48,54 @@ class Verification:
         return not any(check.difference for check in self.checks)
 
 
-def verify(store: Store, runs: int, data: Path | None) -> Verification:
-    plugins.look_in(Path.cwd())
-    checks = []
+@dataclass
+class _Retraining:
+    """Hands each job to a runner once."""
+
+    stages: Path
+    jobs: dict[str, Job]
+    taken: set[str] = field(default_factory=set)
+    results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> bool:
+        return len(self.results) == len(self.jobs)
+
+    def take(self) -> Job | None:
+        if key := next((key for key in self.jobs if key not in self.taken), None):
+            self.taken.add(key)
+            log.info("Retraining run %d of %d.", len(self.taken), len(self.jobs))
+        return self.jobs[key] if key else None
+
+    def give_back(self, job: Job, cause: str) -> None:
+        self.taken.remove(job.key)
+
+    def finish(self, result: Result) -> None:
+        self.results[result.key] = result
+
+    def worked(self, job: Job, work: float) -> None:
+        """There is no display to keep up."""
+
+    def tick(self) -> None:
+        """Likewise."""
+
+
+def verify(store: Store, runs: int, data: Path | None, cluster: Cluster | None) -> Verification:
+    plugins.look_in(Path(store.index().source), Path.cwd())
+    sample = [(f"{entry.name}, seed {seed}", entry, stored) for entry, seed, stored in _sample(store, runs)]
+    gpus = cluster.gpus() if cluster else Gpus.here()
+    jobs = [_job(stored, name, gpus) for name, _, stored in sample]
+    site = Site("cluster", Allocation(len(jobs), gpu=float(jobs[0].machine.device == "cuda"))) if cluster else Site()
     with tempfile.TemporaryDirectory(prefix="kshot-verify-") as folder:
-        for entry, seed, stored in _sample(store, runs):
-            name, stages = f"{entry.name}, seed {seed}", Path(folder)
-            job = _job(stored, name)
-            _provide_data(entry, job, stages, data)
-            log.info("Retraining %s.", name)
-            with tempfile.TemporaryDirectory(dir=folder) as empty:  # so that no run reuses another's backbone
-                Path(empty, "data").symlink_to(stages / "data")
-                *_, again = run_trial(job, Path(empty))
-            assert isinstance(again, Result)
-            changes = software.differences(stored.environment, again.environment)
-            changes += (
-                ["a new version of one of its parts, or of the code that they share"] if again.key != stored.key else []
-            )
-            checks.append(Check(name, _difference(stored, again), changes))
+        for (_, entry, _), job in zip(sample, jobs, strict=True):
+            _provide_data(entry, job, Path(folder), data)
+        site.run(retraining := _Retraining(Path(folder), {job.key: job for job in jobs}))
+    checks = []
+    for (name, _, stored), job in zip(sample, jobs, strict=True):
+        again = retraining.results[job.key]
+        changes = software.differences(stored.environment, again.environment)
+        changes += ["a new version of a part, or of the code that parts share"] if job.key != stored.key else []
+        checks.append(Check(name, _difference(stored, again), changes))
     return Verification(checks)
 
 
@@ -80,13 +112,15 @@ def _sample(store: Store, runs: int) -> list[tuple[Entry, int, Result]]:
     return sample
 
 
-def _job(stored: Result, name: str) -> Job:
+def _job(stored: Result, name: str, gpus: Gpus) -> Job:
     try:
         job = Job.model_validate(stored.job)
     except ValidationError as error:
         raise InputError(f"{name} cannot be rebuilt: {complaints.explain(error)[1]}") from None
-    if job.machine.device == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"{name} ran on a GPU, and torch finds none here. Verify it on a machine that has one.")
+    if job.machine.device == "cuda" and not gpus.present:
+        raise InputError(
+            f"{name} ran on a GPU, and torch finds none here. Verify it where there is one, or with --address."
+        )
     return job
 
 

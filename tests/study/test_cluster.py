@@ -69,7 +69,7 @@ def test_a_cluster_that_scales_up_and_loses_a_node_gives_the_undisturbed_study(c
         (tmp_path / "pause-5").unlink()
         output = process.communicate(timeout=200)[1]
     assert process.returncode == 0, output
-    assert output.count("lost its node, and goes on from its checkpoint") == 2
+    assert output.count("goes on from its checkpoint, since its node was lost") == 2
     assert "4 runs at a time" in output
     assert_same_study(out, expected)
     # Each backbone trained once, but for the two steps that were under way.
@@ -78,6 +78,12 @@ def test_a_cluster_that_scales_up_and_loses_a_node_gives_the_undisturbed_study(c
     assert (len(fetched), fetched) == (4, {path: path.stat().st_ino for path in fetched})
     assert len(list(tmp_path.glob("second/kshot/*/data/*"))) == 6
     assert (len(list(out.glob("stages/train/*"))), list(out.glob("stages/checkpoints/*"))) == (3, [])
+
+    verified = helpers.command("verify", out, "--runs", 1, "--address", cluster.address, env=environment)
+    assert (verified.returncode, "1 of 1 retrained run matched exactly" in verified.stdout) == (0, True), (
+        verified.stderr
+    )
+    assert [step["node"] for step in steps(tmp_path)[3 * 8 + 2 :]] == [second] * 8
 
 
 def test_the_preflight_check_names_what_would_fail_later(cluster, shared_photos, tmp_path):

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
@@ -62,7 +63,6 @@ def test_the_command_exits_2_on_the_file_as_shipped():
         ("head_node_type", "boss", "Ray refuses.*head_node_type"),
         ("provider.avalability_zone", "a", "Did you mean 'availability_zone'"),
         ("file_mounts.~/data", "lost", "lost does not exist"),
-        ("file_mounts.~/kshot", "docs", "not kshot's checkout"),
         ("setup_commands", ["pip install 'ray[tune]==2.40.0'"], "installs Ray 2.40.0"),
         ("setup_commands", None, "installs Ray latest"),
         ("head_start_ray_commands", None, "beyond loopback"),
@@ -146,7 +146,8 @@ def test_ray_up_starts_a_head_that_runs_a_study(study, tmp_path):
             f'ForceCommand . {head}/.bash_profile; cd; exec bash -c "$SSH_ORIGINAL_COMMAND"\n'
         )
         config = filled(LAB, USER="root", KEY_FILE=here / "user") | {"setup_commands": []}  # kshot is installed already
-        config = paths.put_all(config, {"provider.worker_ips": [], "file_mounts.~/kshot": str(ROOT)})
+        config = paths.put_all(config, {"provider.worker_ips": []})
+        config["file_mounts"] = {target: str(ROOT / source) for target, source in config["file_mounts"].items()}
         assert "ray stop" not in json.dumps(config)
         (here / "cluster.yaml").write_text(json.dumps(config))
         done = subprocess.run(
@@ -163,9 +164,8 @@ def test_ray_up_starts_a_head_that_runs_a_study(study, tmp_path):
         helpers.run(study, tmp_path / "expected")
         assert helpers.seeds_csv(here) == helpers.seeds_csv(tmp_path / "expected")
         assert (head / ".ray/auth_token").read_text() == (here / ".ray/auth_token").read_text()
-        assert [(head / "kshot" / name).exists() for name in ("constraints.txt", ".venv", ".git")] == [
-            True,
-            False,
-            False,
+        packages = tomllib.loads((head / "kshot/pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"][
+            "wheel"
         ]
+        assert all((head / "kshot" / package / "__init__.py").exists() for package in packages["packages"])
         assert re.findall(r"(\S+):8265", (here / "listeners").read_text()) == ["127.0.0.1"]

@@ -3,7 +3,9 @@
 import html
 import http.server
 import json
+import os
 import random
+import re
 import shutil
 import subprocess
 import threading
@@ -92,6 +94,7 @@ def test_a_killed_worker_goes_on_from_its_checkpoint_and_bad_settings_fail_alone
     assert [values.tolist() for _, values in results.seeds.groupby("method").value] == [expected, expected]
     assert results.trials.query("winner")["head.fault"].tolist() == ["none"]
     assert results.trials.score.count() == 1
+    assert "SYSTEM_ERROR" in results.trials.set_index("head.fault").cause["die"]  # Ray's own words
     shown = [
         " ".join(kshot.status(tmp_path / "out").failures),
         html.unescape((results.folder / "index.html").read_text()),
@@ -101,6 +104,14 @@ def test_a_killed_worker_goes_on_from_its_checkpoint_and_bad_settings_fail_alone
         "FINISHED": 7,
         "FAILED": 4,
     }
+
+
+def test_rays_memory_monitor_fails_a_run_and_not_the_sweep(study, tmp_path):
+    always = {"RAY_memory_usage_threshold": "0.001", "RAY_memory_monitor_refresh_ms": "100"}
+    study = study | {"seeds": 1, "train": study["train"] | {"episodes": 10**6}}
+    done = helpers.command("run", helpers.save(study, tmp_path), "--out", tmp_path / "out", env=os.environ | always)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    assert re.search(r"crashed: its worker died 3 times, perhaps for lack of memory \(.*memory", done.stdout)
 
 
 def can_mount():
@@ -119,10 +130,12 @@ def test_a_full_disk_is_named_and_the_study_resumes(watched, tmp_path):
     disk.mkdir()
     script = """
         disk=$1; shift; mount -t tmpfs none "$disk"
-        for size in 64k 3m 99m; do mount -o remount,size=$size "$disk"; "$@" > /dev/null; echo "exit $?" >&2; done
+        for turn in 64k:local 3m:ray 99m:local; do
+            mount -o remount,size=${turn%:*} "$disk"; "$@" --runner ${turn#*:} > /dev/null; echo "exit $?" >&2
+        done
         cp -r "$disk" "$disk-kept"
     """
-    command = [*helpers.KSHOT, "run", study, "--out", disk, "--runner", "local"]
+    command = [*helpers.KSHOT, "run", study, "--out", disk, "--workers", "1"]
     done = subprocess.run(["unshare", "-rm", "sh", "-c", script, "sh", disk, *command], capture_output=True, text=True)
     lines = [line for line in done.stderr.splitlines() if line.startswith(("Error", "exit", "Traceback"))]
     assert lines[1::2] + lines[4:] == ["exit 1", "exit 1", "exit 0"], done.stderr

@@ -1,5 +1,6 @@
 """Users' own parts, named module:Class."""
 
+import importlib
 import sys
 
 import pytest
@@ -25,10 +26,24 @@ def own_study(study, tmp_path, monkeypatch):
     for name, text in [("__init__", ""), ("heads", HEAD), ("distances", "power = 2")]:
         (tmp_path / f"my_lab/{name}.py").write_text(text)
     study["methods"]["Mine"] = {"head": "my_lab.heads:Nearest"}
-    return helpers.save(study | {"seeds": 1}, tmp_path)
+    yield helpers.save(study | {"seeds": 1}, tmp_path)
+    for name in [name for name in sys.modules if name.startswith("my_lab")]:
+        del sys.modules[name]
 
 
-def test_a_part_runs_and_an_edit_to_what_it_imports_is_never_served_from_the_cache(own_study, tmp_path, steps_trained):
+@pytest.mark.parametrize("place", ["beside", "without __init__", "installed", "imported earlier"])
+def test_a_part_runs_and_an_edit_to_what_it_imports_is_never_served_from_the_cache(
+    place, own_study, tmp_path, steps_trained
+):
+    if place == "without __init__":
+        (tmp_path / "my_lab/__init__.py").unlink()
+    if place in ("installed", "imported earlier"):
+        sys.path.insert(0, str(tmp_path))
+        (tmp_path / "elsewhere").mkdir()
+        own_study = own_study.rename(tmp_path / "elsewhere/study.yaml")
+    if place == "imported earlier":
+        importlib.import_module("my_lab.heads").power = 99
+
     def scores():
         steps_trained.clear()
         return {
@@ -39,7 +54,7 @@ def test_a_part_runs_and_an_edit_to_what_it_imports_is_never_served_from_the_cac
     first = scores()
     assert first["Mine"] == pytest.approx(first["ProtoNet"], abs=0.05)
     assert (scores(), len(steps_trained)) == (first, 0)
-    (tmp_path / "my_lab/distances.py").write_text("power = 1")
+    (tmp_path / "my_lab/distances.py").write_text("power = 1.0")
     assert (scores()["Mine"] != first["Mine"], len(steps_trained)) == (True, 8)
 
 

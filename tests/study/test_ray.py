@@ -93,7 +93,7 @@ def test_three_workers_give_the_same_bytes_though_one_is_killed(study_file, expe
     assert process.returncode == 0, output
     assert_same_study(tmp_path, expected)
     own_lines = re.compile(
-        r"photos: 6 / 6 / 6 classes|Decoding |.* lost its worker, |Running tiny on Ray Tune|\[\d+/\d+ runs, "
+        r"photos: 6 / 6 / 6 classes|Decoding |.* goes on from its checkpoint|Running tiny on Ray Tune|\[\d+/\d+ runs, "
     )
     assert [line for line in output.splitlines() if not own_lines.match(line)] == []
 

@@ -5,7 +5,12 @@ import pytest
 from scipy import stats
 
 import kshot
+from kshot.schedule import Schedule
+from kshot.store import Store
+from kshot.study import prepare
+from kshot_trainables.hardware import Machine
 from kshot_trainables.optimisation import Diverged
+from kshot_trainables.trial import run_trial
 from tests import helpers
 from tests.helpers import SEARCH, fail_on_seed, incomplete, run
 
@@ -181,3 +186,21 @@ def test_a_method_is_a_dash_only_at_the_shots_that_it_cannot_do(study, tmp_path)
     study["test"]["tasks"] = ["open_set"]
     summary = run(study, tmp_path).summary
     assert set(zip(summary.method, summary.shot, strict=True)) == {("CLEAR", 1), ("OpenMax", 2)}
+
+
+def test_auto_does_not_silently_resume_on_another_precision(study, tmp_path):
+    other = "float32" if Machine.choose("cpu", "auto").precision == "bf16" else "bf16"
+    helpers.run(study | {"seeds": 1, "device": "cpu", "precision": other}, tmp_path)
+    with pytest.raises(kshot.InputError, match=f"ran with precision {other}, and auto now gives"):
+        helpers.run(study | {"device": "cpu"}, tmp_path)
+
+
+def test_jobs_wait_for_a_shared_backbone_and_then_run_side_by_side(study, tmp_path):
+    study |= {"seeds": 1, "methods": {name: {"head": name} for name in ("protonet", "cosine", "linear")}}
+    prepared, store = prepare(study, None, {}), Store(tmp_path)
+    prepared.decode(tmp_path)
+    schedule = Schedule(prepared, store, store, tmp_path)
+    first = schedule.take()
+    assert schedule.take() is None
+    list(run_trial(first, tmp_path))
+    assert [schedule.take().method.head.type for _ in range(2)] == ["cosine", "linear"]

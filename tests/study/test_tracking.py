@@ -95,6 +95,18 @@ def test_a_copied_study_grows_without_repeating_runs_or_touching_the_original(tr
     assert report_artifact(tracked[0]).read_bytes() == (tracked[0] / "report/summary.csv").read_bytes()
 
 
+def test_runs_that_a_killed_or_impatient_writer_left_running_are_ended(tracked, shared_photos, tmp_path):
+    out = shutil.copytree(tracked[0], tmp_path / "copy")
+    client, runs = client_of(out), runs_in(out)
+    for key in (runs[0].data.tags["kshot.key"], "of an earlier version of the study"):
+        client.create_run(
+            runs[0].info.experiment_id, tags={"kshot.study": runs[0].data.tags["kshot.study"], "kshot.key": key}
+        )
+    helpers.run(searched(shared_photos), out)
+    others = [run for run in runs_in(out) if run.info.run_id not in {run.info.run_id for run in runs}]
+    assert (len(runs_in(out)), [run.info.status for run in others]) == (len(runs) + 1, ["KILLED"])
+
+
 def test_a_dead_server_costs_nothing_and_another_store_is_caught_up(study, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     assert helpers.run(study, tmp_path / "out").complete

@@ -10,6 +10,7 @@ from typing import Any
 import ray
 
 from kshot_trainables.files import PARTIAL, atomic
+from kshot_trainables.home import HomeLost
 
 _BYTES_IN_A_PIECE = 2**24
 
@@ -68,6 +69,8 @@ class RemoteHome:
             return ray.get(getattr(self.depot, method).remote(*arguments))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
+        except ray.exceptions.RayError as error:
+            raise HomeLost(str(error)) from None
 
     def fetch(self, name: str, to: Path) -> None:
         while first := self._call("read", name, 0):

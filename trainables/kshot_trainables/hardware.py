@@ -1,6 +1,7 @@
 """The device and precision of a run, and the process settings that make it fast and repeatable."""
 
 import ctypes
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -90,6 +91,18 @@ def repeatable(device: Device) -> Iterator[None]:
                 undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
                 setattr(torch.backends.cudnn, flag, False)
         yield
+
+
+def release(device: Device) -> bool:
+    """Hand a GPU's memory back to the runs that share it. False after an error from which CUDA cannot recover."""
+    if device == "cuda":
+        gc.collect()
+        try:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+        except RuntimeError:
+            return False
+    return True
 
 
 @cache

@@ -30,6 +30,10 @@ def some(items: Sequence[object], most: int = 3) -> str:
     return ", ".join(str(item) for item in items[:most]) + rest
 
 
+def one_line(error: BaseException) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise Refusal(f"{str(value).lower()} is not a number. Write a number.")

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import torch
 from filelock import FileLock
@@ -20,6 +20,7 @@ from kshot_trainables import mapped
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.episodes import Rows
 from kshot_trainables.files import atomic
+from kshot_trainables.home import Home
 
 log = logging.getLogger("kshot")
 
@@ -29,20 +30,6 @@ Stage = Literal["pretrain", "train", "fit", "evaluate"]
 class Stored(NamedTuple):
     tensors: dict[str, Tensor]
     notes: dict[str, Any]
-
-
-class Home(Protocol):
-    """The driver's cache, as another node sees it. A name is a path within the cache."""
-
-    @property
-    def node_folder(self) -> Path:
-        """Where this node keeps decoded data from one trial to the next."""
-
-    def fetch(self, name: str, to: Path) -> None:
-        """Does nothing if there is no such file."""
-
-    def send(self, path: Path, name: str) -> None: ...
-    def remove(self, name: str) -> None: ...
 
 
 @dataclass(frozen=True)

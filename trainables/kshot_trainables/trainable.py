@@ -4,6 +4,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
@@ -13,7 +14,7 @@ import ray
 from pydantic import BaseModel
 from ray import tune
 
-from kshot_trainables import plugins, software
+from kshot_trainables import hardware, plugins, software
 from kshot_trainables.depot import RemoteHome
 from kshot_trainables.files import disk_is_full, disk_message
 from kshot_trainables.hardware import Gpus
@@ -21,6 +22,7 @@ from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 from kshot_trainables.trial import run_trial
 
+RETIRED = "an earlier run left this worker's GPU unusable"
 _SECONDS_IN_A_STEP = 2.0
 _SECONDS_IN_THE_FIRST_STEP = 0.2  # its report tells the driver that the job has a worker
 
@@ -47,6 +49,27 @@ class _Unfit(Exception):
     """A node that joined after the preflight check would not have passed it."""
 
 
+def _checked(text: str, key: str, setting: Setting) -> Job:
+    where = ray.util.get_node_ip_address()
+    if complaint := software.complaint(where, setting.software, software.versions()):
+        raise _Unfit(complaint)
+    try:
+        plugins.adopt(setting.plugins)
+        job = Job.model_validate_json(text)
+    except Exception as error:
+        raise _Unfit(plugins.complaint(where, setting.plugins, error)) from None
+    if job.key != key:
+        raise _Unfit(
+            f"The node {where} has another version of {', '.join(setting.plugins)}. Install the driver's there."
+        )
+    if job.machine.device == "cuda" and Gpus.here() < (True, job.machine.precision == "bf16"):
+        raise _Unfit(
+            f"On the node {where}, torch finds no GPU that computes in {job.machine.precision}. Mend its driver or, "
+            "for an older card, set precision: float32."
+        )
+    return job
+
+
 class FewShotTrainable(tune.Trainable):
     """One Tune trial is one job. Its result, and any warning, travel to the driver in Tune's reports."""
 
@@ -54,31 +77,27 @@ class FewShotTrainable(tune.Trainable):
         self.warnings: SimpleQueue[logging.LogRecord] = SimpleQueue()
         logging.getLogger("kshot").addHandler(QueueHandler(self.warnings))
         self.node = ray.get_runtime_context().get_node_id()
+        self.sound = True
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.trial = self._run(new_config["job"], Setting.model_validate_json(new_config["setting"]))
+        setting = Setting.model_validate_json(new_config["setting"])
+        self.trial = self._run(new_config["job"], new_config["key"], setting)
         return True
 
-    def _run(self, text: str, setting: Setting) -> Iterator[float | Result]:
-        where = ray.util.get_node_ip_address()
-        if complaint := software.complaint(where, setting.software, software.versions()):
-            raise _Unfit(complaint)
-        plugins.adopt(setting.plugins)
-        job = Job.model_validate_json(text)
-        if job.machine.device == "cuda" and Gpus.here() < (True, job.machine.precision == "bf16"):
-            raise _Unfit(
-                f"On the node {where}, torch finds no GPU that computes in {job.machine.precision}. Mend its driver "
-                "or, for an older card, set precision: float32."
+    def _run(self, text: str, key: str, setting: Setting) -> Iterator[float | Result]:
+        if not self.sound:
+            raise RuntimeError(RETIRED)  # Tune reuses no actor that has raised
+        job = _checked(text, key, setting)
+        with ExitStack() as undo:
+            home = RemoteHome(setting.depot) if setting.depot and setting.node != self.node else None
+            stages = (
+                Path(undo.enter_context(tempfile.TemporaryDirectory(dir=home.node_folder))) if home else setting.stages
             )
-        if setting.node == self.node or not setting.depot:
-            yield from run_trial(job, setting.stages)
-            return
-        home = RemoteHome(setting.depot)
-        with tempfile.TemporaryDirectory(dir=home.node_folder) as folder:
-            for event in run_trial(job, Path(folder), home):
+            for event in run_trial(job, stages, home):
                 if not isinstance(event, Result):
                     yield event
+        self.sound = hardware.release(job.machine.device)
         yield event  # last, because nothing runs after the result
 
     def step(self) -> dict[str, Any]:

@@ -9,10 +9,12 @@ from typing import Any
 from kshot_trainables import hardware
 from kshot_trainables.evaluation import PER_CLASS
 from kshot_trainables.files import disk_is_full
+from kshot_trainables.home import Home, HomeLost
 from kshot_trainables.job import Job
 from kshot_trainables.optimisation import Diverged
 from kshot_trainables.result import Details, Result
-from kshot_trainables.stage_cache import Home, StageCache
+from kshot_trainables.settings import one_line
+from kshot_trainables.stage_cache import StageCache
 from kshot_trainables.stages import Stages, Working
 from kshot_trainables.tasks import PROTOCOLS
 
@@ -20,7 +22,7 @@ log = logging.getLogger("kshot")
 
 
 def run_trial(job: Job, stages: Path, home: Home | None = None) -> Generator[float | Result, None, None]:
-    """Yields the work done as it goes, and last the result. A failure is a result too, but a full disk is raised."""
+    """Yields the work done as it goes, and last the result. A failure is one too, unless of the disk or network."""
     started, cache = time.time(), StageCache(stages, hardware.environment(job.machine.device), home)
     found: dict[str, Any] = {"rungs": []}
     try:
@@ -29,10 +31,10 @@ def run_trial(job: Job, stages: Path, home: Home | None = None) -> Generator[flo
     except Diverged as error:
         found |= {"state": "diverged", "cause": str(error)}
     except Exception as error:
-        if disk_is_full(error):
+        if disk_is_full(error) or isinstance(error, HomeLost):
             raise
         log.debug("A run crashed.", exc_info=True)
-        found |= {"state": "crashed", "cause": " ".join(f"{type(error).__name__}: {error}".split())}
+        found |= {"state": "crashed", "cause": one_line(error)}
     for key in job.backbone_keys if found["state"] != "crashed" else ():
         cache.drop_checkpoint(key)
     # A cached stage may come from other versions or hardware.

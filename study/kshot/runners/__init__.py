@@ -1,1 +1,26 @@
 """Two ways to drive the one trial function: on Ray Tune, and in this process."""
+
+from pathlib import Path
+from typing import Protocol
+
+from kshot_trainables.job import Job
+from kshot_trainables.result import Result
+
+
+class Dispatcher(Protocol):
+    """What a runner takes jobs from, and reports to."""
+
+    stages: Path
+
+    @property
+    def finished(self) -> bool: ...
+    def take(self) -> Job | None:
+        """The next job, if any can start now."""
+
+    def worked(self, job: Job, work: float) -> None: ...
+    def give_back(self, job: Job, cause: str) -> None:
+        """The job did not end, and is to be taken again."""
+
+    def finish(self, result: Result) -> None: ...
+    def tick(self) -> None:
+        """Called often, whether or not anything has happened."""

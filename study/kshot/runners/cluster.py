@@ -23,6 +23,7 @@ from kshot_trainables.hardware import Gpus
 log = logging.getLogger("kshot")
 
 _SECONDS_TO_ANSWER = 5
+_SECONDS_FOR_LISTED_WORKERS = 600
 
 
 def is_connected() -> bool:
@@ -101,16 +102,19 @@ class Cluster:
 
     @cached_property
     def _nodes(self) -> list[dict[str, Any]]:
-        """Where nothing says what the workers will be like, the first one is awaited."""
-        listed, said = bool(self._config.get("provider", {}).get("worker_ips")), False
-        while (
-            len(nodes := live_nodes()) == 1 and not self._startable and (listed or "CPU" not in nodes[0]["Resources"])
+        """Where nothing says what the workers will be like, they are awaited: the first, and for a while all that
+        are listed."""
+        listed = min(len(self._config.get("provider", {}).get("worker_ips", [])), self._config.get("max_workers", 0))
+        deadline, said = time.monotonic() + _SECONDS_FOR_LISTED_WORKERS, False
+        while not self._startable and (
+            not any("CPU" in node["Resources"] for node in live_nodes())
+            or (len(live_nodes()) <= listed and time.monotonic() < deadline)
         ):
             if not said:
-                log.info("Waiting for the cluster's first worker.")
+                log.info("Waiting for the cluster's workers to join. `ray status` shows them.")
             said = True
             time.sleep(0.5)
-        return nodes
+        return live_nodes()
 
     @property
     def shapes(self) -> list[Nodes]:

@@ -2,13 +2,13 @@
 
 from contextlib import closing
 
-from kshot.driver import Driver
+from kshot.runners import Dispatcher
 from kshot_trainables.result import Result
 from kshot_trainables.trial import run_trial
 
 
-def run(driver: Driver) -> None:
-    while job := driver.schedule.take():
+def run(driver: Dispatcher) -> None:
+    while job := driver.take():
         driver.worked(job, 0.0)
         with closing(run_trial(job, driver.stages)) as trial:
             for event in trial:

@@ -70,7 +70,4 @@ def check_plugins(nodes: list[Node]) -> None:
 
     for node, answer in _ask(nodes, question) if modules else ():
         if isinstance(answer, Exception):
-            raise InputError(
-                f"The study's own parts ({', '.join(modules)}) do not import on the node {node} "
-                f"({type(answer).__name__}: {answer}). Install what they need there."
-            )
+            raise InputError(plugins.complaint(node, modules, answer))

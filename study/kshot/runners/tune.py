@@ -2,27 +2,30 @@
 
 import logging
 import os
+import re
 import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kshot.allocation import Allocation
-from kshot.driver import Driver
 from kshot.errors import Halted
+from kshot.runners import Dispatcher
 from kshot_trainables import plugins, software
 from kshot_trainables.depot import Depot
 from kshot_trainables.job import Job
-from kshot_trainables.trainable import FewShotTrainable, Report, Setting
+from kshot_trainables.trainable import RETIRED, FewShotTrainable, Report, Setting
 from kshot_trainables.trial import result_of
 
 log = logging.getLogger("kshot")
@@ -41,16 +44,16 @@ class _Unsaved:
 class _Searcher(_Unsaved, tune.search.Searcher):
     """Feeds Tune from the schedule."""
 
-    def __init__(self, driver: Driver, setting: Setting) -> None:
+    def __init__(self, driver: Dispatcher, setting: Setting, workers: int) -> None:
         super().__init__()
-        self.driver, self.setting = driver, setting.model_dump_json()
+        self.driver, self.setting, self.workers = driver, setting.model_dump_json(), workers
         self.jobs: dict[str, Job] = {}
 
     def suggest(self, trial_id: str) -> Any:
-        if len(self.jobs) < self.driver.workers and (job := self.driver.schedule.take()):
+        if len(self.jobs) < self.workers and (job := self.driver.take()):
             self.jobs[trial_id] = job
-            return {"job": job.model_dump_json(), "setting": self.setting}
-        return self.FINISHED if self.driver.schedule.finished else None
+            return {"job": job.model_dump_json(), "key": job.key, "setting": self.setting}
+        return self.FINISHED if self.driver.finished else None
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
         """`_Listener` hears of it, with the cause of an error."""
@@ -95,22 +98,40 @@ class _Listener(_Unsaved, tune.Callback):
                 self.driver.finish(report.result)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        if not (job := self.jobs.pop(trial.trial_id, None)):
+        if job := self.jobs.pop(trial.trial_id, None):
+            with self._raising_later():
+                error = Path(trial.error_file).read_text(
+                    errors="replace"
+                )  # `get_error` reads a copy that is never made
+                self._lose(job, self.nodes.pop(trial.trial_id, None), error, trial.run_metadata.start_time)
+
+    def _lose(self, job: Job, node: str | None, error: str, started: float | None) -> None:
+        lines = error.strip().splitlines()
+        if "error raised in its creation task" in error:
+            raise Halted(f"A worker cannot start ({lines[-1]}). Install this checkout of kshot on every node.")
+        if RETIRED in error:
+            self.driver.give_back(job, RETIRED)
             return
-        node, error = self.nodes.pop(trial.trial_id, None), str(trial.get_error() or "no cause is known").strip()
         gone = any(each["NodeID"] == node and not each["Alive"] for each in ray.nodes())
-        lost = "node" if gone or "node has died" in error or "node was terminated" in error else "worker"
+        lost = "node" if gone or re.search("node (has died|was terminated|was preempted)", error) else "worker"
         self.losses[job.key, lost] += 1
-        with self._raising_later():
-            if self.losses[job.key, lost] < _MOST_LOSSES[lost]:
-                log.warning("%s lost its %s, and goes on from its checkpoint.", self.driver.give_back(job).name, lost)
-            else:
-                cause = (
-                    f"its {lost} died {_MOST_LOSSES[lost]} times, perhaps for lack of memory ({error.splitlines()[-1]})"
-                )
-                self.driver.finish(
-                    result_of(job, trial.run_metadata.start_time or time.time(), state="crashed", cause=cause)
-                )
+        if self.losses[job.key, lost] < _MOST_LOSSES[lost]:
+            self.driver.give_back(job, f"its {lost} was lost")
+            return
+        words = next((line for line in lines if "memory" in line.lower()), lines[-1])[:300]
+        cause = f"its {lost} died {_MOST_LOSSES[lost]} times, perhaps for lack of memory ({words})"
+        self.driver.finish(result_of(job, started or time.time(), state="crashed", cause=cause))
+
+
+def _any_failure_is_the_actors() -> AbstractContextManager[object]:
+    """Tune would end the whole sweep when Ray's memory monitor kills one worker."""
+    original = RayActorManager._actor_task_failed
+
+    def failed(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        known = isinstance(exception, RayActorError | RayTaskError)
+        original(self, tracked_actor_task, exception if known else RayActorError(error_msg=str(exception)))
+
+    return mock.patch.object(RayActorManager, "_actor_task_failed", failed)
 
 
 def _depot(undo: ExitStack, stages: Path, node: str) -> str:
@@ -121,18 +142,19 @@ def _depot(undo: ExitStack, stages: Path, node: str) -> str:
     return name
 
 
-def run(driver: Driver, allocation: Allocation, scratch: Path, *, several_nodes: bool) -> None:
+def run(driver: Dispatcher, allocation: Allocation, scratch: Path, *, several_nodes: bool) -> None:
     environment = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, Ctrl-C would return as if all were done
         "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
-        "TUNE_MAX_PENDING_TRIALS_PG": str(driver.workers),  # an autoscaler starts nodes for those
+        "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.workers),  # an autoscaler starts nodes for those
         "RAY_AIR_NEW_OUTPUT": "0",
     }
     with ExitStack() as undo:
         undo.enter_context(mock.patch.dict(os.environ, environment))
         # To count its users' callbacks, Tune would import MLflow and other trackers here, with their telemetry on.
         undo.enter_context(mock.patch("ray.air._internal.usage.tag_callbacks"))
+        undo.enter_context(_any_failure_is_the_actors())
         node = ray.get_runtime_context().get_node_id()
         setting = Setting(
             stages=driver.stages,
@@ -141,7 +163,7 @@ def run(driver: Driver, allocation: Allocation, scratch: Path, *, several_nodes:
             software=software.versions(),
             plugins=plugins.in_use(),
         )
-        searcher = _Searcher(driver, setting)
+        searcher = _Searcher(driver, setting, allocation.workers)
         tune.Tuner(
             tune.with_resources(FewShotTrainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             tune_config=tune.TuneConfig(

@@ -39,15 +39,21 @@ class Writer:
         self.known: dict[str, tuple[str, dict[str, str]]] = {}  # a run's key to its MLflow id and its tags
         self.deleted: set[str] = set()
         self.ended: Ended = {}
+        twins = []  # a request that timed out and was sent again can make a run twice
         query, page = f"tags.`kshot.study` = '{index.id}'", None
         while True:
             runs = self.client.search_runs([self.experiment], query, ViewType.ALL, page_token=page)
             for run in runs:
-                self.known[run.data.tags["kshot.key"]] = run.info.run_id, dict(run.data.tags)
+                key, found = run.data.tags["kshot.key"], (run.info.run_id, dict(run.data.tags))
+                self.known[key], *spare = sorted([found, *filter(None, [self.known.get(key)])], key=_unwritten)
+                twins += [run_id for run_id, _ in spare]
                 if run.info.lifecycle_stage == "deleted":
                     self.deleted.add(run.info.run_id)
             if not (page := runs.token):
                 break
+        for run_id in set(twins) - self.deleted:
+            self.client.set_terminated(run_id, "KILLED")
+            self.client.delete_run(run_id)
 
     def write(self, index: Index) -> set[str]:
         """Bring MLflow up to date, and return the keys of the study's runs."""
@@ -94,6 +100,10 @@ class Writer:
                 self._tag(key, "kshot.content", "superseded")
         if self.store.report.is_dir() and (study_run := self.known[index.id][0]) not in self.deleted:
             self.client.log_artifacts(study_run, str(self.store.report), "report")
+
+
+def _unwritten(run: tuple[str, dict[str, str]]) -> tuple[bool, str]:
+    return "kshot.content" not in run[1], run[0]
 
 
 def _prepare_database(database: Path, artifacts: str) -> None:
