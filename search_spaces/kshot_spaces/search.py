@@ -5,6 +5,7 @@ those same trials. Resuming is therefore a replay.
 """
 
 import hashlib
+import heapq
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ Sampler = Literal["tpe", "random", "grid"]
 
 _SCORES_TO_PRUNE_BY = 3  # fewer say nothing of what is hopeless
 _DRAWS_FOR_A_NEW_POINT = 30
+_BEST_REMEMBERED, _LATEST_REMEMBERED = 100, 300
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Trial:
     number: int
     params: Params
     floors: dict[int, float]  # what the first seed must score after each percentage of training
-    asked: optuna.Trial = field(repr=False)
+    asked: optuna.Trial | None = field(repr=False)
     outcome: Outcome | None = None
 
 
@@ -48,6 +50,14 @@ class Memory(Protocol):
 
 def _hash(*content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _new_study() -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(direction="maximize")
+    optuna.logging.set_verbosity(verbosity)
+    return study
 
 
 class Search:
@@ -73,10 +83,8 @@ class Search:
         # Names all that has happened so far, and so the next suggestion.
         dimensions = {path: dimension.model_dump() for path, dimension in space.dimensions.items()}
         self._past = _hash(dimensions, space.resolve({}), sampler, startup, parallel, seed)
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self._study = optuna.create_study(direction="maximize")
-        optuna.logging.set_verbosity(verbosity)
+        self._study = _new_study()
+        self._first_seeds: dict[int, list[float]] = {}  # of the trials told, after each percentage of training
 
     @property
     def finished(self) -> bool:
@@ -99,18 +107,35 @@ class Search:
                 self.trials.append(self._ask())
                 self.trials[-1].outcome = outcome_of(self.trials[-1])
             elif outcome := self.trials[self._told].outcome:
-                self._tell(self.trials[self._told].asked, outcome)
+                self._tell(self.trials[self._told], outcome)
             else:
                 return
 
-    def _tell(self, asked: optuna.Trial, outcome: Outcome) -> None:
+    def _tell(self, trial: Trial, outcome: Outcome) -> None:
+        asked, trial.asked = trial.asked, None  # or it would keep a forgotten study in memory
+        assert asked
         if outcome.state == "pruned":
             for percent, score in outcome.first_seed.items():
                 asked.report(score, percent)
         # TPE ignores a failed trial and would go back to it. A pruned one with no score ranks last.
         self._study.tell(asked, outcome.score, TrialState.PRUNED if outcome.score is None else TrialState.COMPLETE)
         self._past = _hash(self._past, outcome.state, outcome.score, outcome.first_seed)
+        for percent, score in outcome.first_seed.items():
+            self._first_seeds.setdefault(percent, []).append(score)
         self._told += 1
+        if self._told >= _BEST_REMEMBERED + _LATEST_REMEMBERED and self._told % _BEST_REMEMBERED == 0:
+            self._forget()
+
+    def _forget(self) -> None:
+        """TPE's time for a trial grows with those before it, so it keeps only the best and the latest."""
+        told = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
+        older, latest = told[:-_LATEST_REMEMBERED], told[-_LATEST_REMEMBERED:]
+        scored = (trial for trial in older if trial.state == TrialState.COMPLETE)
+        best = heapq.nlargest(_BEST_REMEMBERED, scored, key=lambda trial: trial.values)
+        self._study = _new_study()
+        self._study.add_trials([*reversed(best), *latest])
+        for trial in self.trials[self._told :]:
+            trial.asked = self._draw(0, trial.params)[0]
 
     def _ask(self) -> Trial:
         key = _hash(self._past, len(self.trials))
@@ -155,15 +180,10 @@ class Search:
         return asked, next(self.space.walk(pick))
 
     def _floors(self) -> dict[int, float]:
-        scores: dict[int, list[float]] = {}
-        for trial in self.trials[: self._told] if self.prune_below else ():
-            assert trial.outcome
-            for percent, score in trial.outcome.first_seed.items():
-                scores.setdefault(percent, []).append(score)
         return {
             percent: float(np.quantile(values, self.prune_below))
-            for percent, values in scores.items()
-            if len(values) >= _SCORES_TO_PRUNE_BY
+            for percent, values in self._first_seeds.items()
+            if self.prune_below and len(values) >= _SCORES_TO_PRUNE_BY
         }
 
 

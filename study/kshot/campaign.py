@@ -30,6 +30,7 @@ class Campaign:
         self.finals: list[Job] = [] if self.search else arm.final_jobs({})
         self._open: dict[int, _TrialJobs] = {}
         self._runs: dict[int, list[str]] = {}
+        self._ended: dict[int, TrialRecord] = {}
 
     def wanted(self) -> list[tuple[Job, str]]:
         """The jobs that can run now, each with its name."""
@@ -111,17 +112,7 @@ class Campaign:
     def _search_record(self) -> SearchRecord | None:
         if not (self.search and self.arm.search):
             return None
-        trials = [
-            TrialRecord(
-                number=trial.number,
-                params=trial.params,
-                state=trial.outcome.state if trial.outcome else "open",
-                score=trial.outcome.score if trial.outcome else None,
-                cause=trial.outcome.cause if trial.outcome else None,
-                runs=self._runs.get(trial.number, []),
-            )
-            for trial in self.search.trials
-        ]
+        trials = [self._ended.get(trial.number) or self._trial_record(trial) for trial in self.search.trials]
         best = self.search.best()
         return SearchRecord(
             objective=str(self.arm.objective),
@@ -132,3 +123,16 @@ class Campaign:
             best=best.number if best else None,
             finished=self.search.finished,
         )
+
+    def _trial_record(self, trial: Trial) -> TrialRecord:
+        record = TrialRecord(
+            number=trial.number,
+            params=trial.params,
+            state=trial.outcome.state if trial.outcome else "open",
+            score=trial.outcome.score if trial.outcome else None,
+            cause=trial.outcome.cause if trial.outcome else None,
+            runs=self._runs.get(trial.number, []),
+        )
+        if trial.outcome:
+            self._ended[trial.number] = record
+        return record

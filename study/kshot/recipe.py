@@ -15,6 +15,7 @@ from kshot_trainables.method import Method
 from kshot_trainables.settings import Refusal
 from kshot_trainables.tasks import Metric
 
+_SETTINGS_REMEMBERED = 500
 _DEFAULT_PARTS = {slot: Method.model_fields[slot].default for slot in ("backbone", "prototypes", "head")}
 
 
@@ -99,6 +100,8 @@ class Recipe:
         params = {path: value for path, value in params.items() if not of_the_test(path)}
         name = json.dumps(params, sort_keys=True, default=str)
         if name not in self._resolved:
+            if len(self._resolved) > _SETTINGS_REMEMBERED:
+                self._resolved.clear()
             try:
                 self._resolved[name] = Method.model_validate(paths.put_all(self.values, params))
             except ValidationError as error:

@@ -133,4 +133,16 @@ def test_a_range_with_steps_resumes_to_the_same_suggestions(seed):
     finished(dimensions, memory, judge=judge, trials=10, seed=seed)
     resumed, undisturbed = (finished(dimensions, m, judge=judge, trials=20, seed=seed) for m in (memory, None))
     assert course(resumed) == course(undisturbed)
-    assert [t.asked.params for t in resumed.trials] == [t.asked.params for t in undisturbed.trials]
+    assert [t.params for t in resumed._study.trials[-3:]] == [t.params for t in undisturbed._study.trials[-3:]]
+
+
+def test_a_long_search_forgets_old_trials_but_not_the_best_and_still_resumes(monkeypatch):
+    monkeypatch.setattr("kshot_spaces.search._BEST_REMEMBERED", 3)
+    monkeypatch.setattr("kshot_spaces.search._LATEST_REMEMBERED", 6)
+    memory = Memory()
+    finished(memory=memory, trials=20)
+    whole = finished(trials=40)
+    assert course(finished(memory=memory, trials=40)) == course(whole)
+    remembered = whole._study.trials
+    assert len(remembered) < 3 + 6 + 3 + 3
+    assert max(trial.value or 0 for trial in remembered) == max(t.outcome.score or 0 for t in whole.trials[:37])

@@ -107,6 +107,13 @@ def test_runs_that_a_killed_or_impatient_writer_left_running_are_ended(tracked, 
     assert (len(runs_in(out)), [run.info.status for run in others]) == (len(runs) + 1, ["KILLED"])
 
 
+def test_a_truncated_database_is_set_aside_and_rebuilt(tracked, shared_photos, tmp_path):
+    out = shutil.copytree(tracked[0], tmp_path / "copy")
+    (out / "mlflow.db").write_bytes(damaged := (out / "mlflow.db").read_bytes()[:100_000])
+    helpers.run(searched(shared_photos), out)
+    assert (len(runs_in(out)), (out / "mlflow-damaged.db").read_bytes()) == (len(runs_in(tracked[0])), damaged)
+
+
 def test_a_dead_server_costs_nothing_and_another_store_is_caught_up(study, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
     assert helpers.run(study, tmp_path / "out").complete

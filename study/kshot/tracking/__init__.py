@@ -86,6 +86,7 @@ class Tracker:
                 break
             if self._remote and os.fstat(self._written.fileno()).st_size - before < SECONDS_OF_PATIENCE:
                 return "its server is slow"
+            log.info("The report is written. MLflow is still catching up.")
         self._errors.seek(0)
         lines = self._errors.read().decode(errors="replace").strip().splitlines() or [f"exit {writer.returncode}"]
         return lines[-1][:300] if writer.returncode else None

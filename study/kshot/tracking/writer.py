@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag, ViewType
+from sqlalchemy import Engine, event
 
 from kshot import tracking
 from kshot.index import Index
@@ -106,7 +107,25 @@ def _unwritten(run: tuple[str, dict[str, str]]) -> tuple[bool, str]:
     return "kshot.content" not in run[1], run[0]
 
 
+def _is_sound(database: Path) -> bool:
+    try:
+        with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection:
+            return connection.execute("PRAGMA quick_check").fetchone() == ("ok",)
+    except sqlite3.OperationalError:  # locked or out of reach, which says nothing of its content
+        raise
+    except sqlite3.DatabaseError:
+        return False
+
+
+def _without_syncing(connection: sqlite3.Connection, _record: object) -> None:
+    """Waiting for the disk is most of a run's cost. Only a power cut can then damage the file, and it is rebuilt."""
+    connection.execute("PRAGMA synchronous = OFF")
+
+
 def _prepare_database(database: Path, artifacts: str) -> None:
+    event.listen(Engine, "connect", _without_syncing)
+    if database.exists() and not _is_sound(database):
+        database.replace(database.with_name("mlflow-damaged.db"))
     if not database.exists():
         # A kill while MLflow creates its tables leaves a file that never opens again.
         with atomic(database) as partial:
