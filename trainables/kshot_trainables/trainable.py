@@ -116,5 +116,4 @@ class FewShotTrainable(tune.Trainable):
                 raise
             report.stop = disk_message(error)
         report.warnings = [self.warnings.get().getMessage() for _ in range(self.warnings.qsize())]
-        # In a list, so that the driver can take it out of the copy that Tune keeps.
-        return {"report": [report.model_dump_json()], "done": bool(report.result or report.stop)}
+        return {"report": report.model_dump_json(), "done": bool(report.result or report.stop)}

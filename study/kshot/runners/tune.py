@@ -17,6 +17,8 @@ from ray import tune
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import RayActorError, RayTaskError
 from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
+from ray.tune.schedulers import FIFOScheduler
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from kshot.allocation import Allocation
@@ -62,6 +64,27 @@ class _Searcher(_Unsaved, tune.search.Searcher):
         """The result files are the only state."""
 
 
+class _Forgetful(FIFOScheduler):
+    """Tune keeps every trial that has ended, and walks through them all at each step."""
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        controller = tune_controller._tune_controller
+        for ended in controller._stopped_trials - controller._trial_to_actor.keys():
+            controller._trials.remove(ended)
+            controller._trial_metadata.pop(ended.trial_id, None)
+            for trials in (controller._stopped_trials, controller._trials_to_cache, controller._live_trials):
+                trials.discard(ended)
+
+
+class _Silent(TrialProgressCallback):
+    """Without one of these, Tune adds its own, which keeps every trial."""
+
+    def on_trial_result(self, *_: Any, **__: Any) -> None:
+        pass
+
+    on_trial_error = on_trial_complete = on_trial_result
+
+
 class _Listener(_Unsaved, tune.Callback):
     def __init__(self, searcher: _Searcher) -> None:
         self.driver, self.jobs = searcher.driver, searcher.jobs
@@ -86,7 +109,7 @@ class _Listener(_Unsaved, tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
         with self._raising_later():
-            report = Report.model_validate_json(result["report"].pop())
+            report = Report.model_validate_json(result["report"])
             for warning in report.warnings:
                 log.warning("%s", warning)
             if report.stop:
@@ -168,6 +191,7 @@ def run(driver: Dispatcher, allocation: Allocation, scratch: Path, *, several_no
             tune.with_resources(FewShotTrainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
+                scheduler=_Forgetful(),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.trial_id,
@@ -177,7 +201,7 @@ def run(driver: Dispatcher, allocation: Allocation, scratch: Path, *, several_no
                 name=scratch.name,
                 storage_path=str(scratch),
                 verbose=0,
-                callbacks=[_Listener(searcher)],
+                callbacks=[_Listener(searcher), _Silent()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
