@@ -32,7 +32,7 @@ class Execution:
 
     def run(self, console: Console, mirror: str | None) -> Results:
         try:
-            with self.store.hold(), Mirror(mirror, self.store) if mirror else nullcontext():
+            with self.store.hold(), Mirror(mirror, self.store, self.study.file.name) if mirror else nullcontext():
                 return self._run(console)
         except OSError as error:
             if disk_is_full(error):

@@ -33,7 +33,7 @@ _OURS = re.compile(rf"(?:{'|'.join(_FOLDERS)})/[\w-][\w.-]*|study\.json")
 class Mirror:
     """On entering it fetches what the folder lacks. Then it sends what changes, in the background and on leaving."""
 
-    def __init__(self, uri: str, store: Store) -> None:
+    def __init__(self, uri: str, store: Store, name: str) -> None:
         if not (match := re.fullmatch(r"s3://([^/]+)/+(.+?)/*", uri)):
             raise InputError(f"--mirror {uri}: write s3://BUCKET/FOLDER, with a folder for this study alone.")
         if importlib.util.find_spec("boto3") is None:
@@ -41,14 +41,13 @@ class Mirror:
         import boto3
         from botocore.config import Config
 
-        self.uri, self.store, self.bucket, self.prefix = uri, store, match[1], f"{match[2]}/"
+        self.uri, self.store, self.name, self.bucket, self.prefix = uri, store, name, match[1], f"{match[2]}/"
         with self._translated(InputError):
             self.client = boto3.client(
                 "s3", config=Config(connect_timeout=5, read_timeout=20, retries={"max_attempts": 2})
             )
-        self._sent: dict[
-            str, tuple[int, int] | None
-        ] = {}  # each file there, with its size and time here when it was sent
+        # Each file there, with its size and time here when it was sent.
+        self._sent: dict[str, tuple[int, int] | None] = {}
         self._failure: str | None = None  # of the latest pass
         self._abandoned = False
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._keep_up, daemon=True)
@@ -88,7 +87,7 @@ class Mirror:
                 with self._translated(OSError):
                     self._send()
                 self._failure = None
-            except OSError as error:
+            except Exception as error:  # or this thread would end unseen
                 self._failure = str(error)
                 if not last:
                     log.warning("%s The study's folder is whole.", error)
@@ -99,12 +98,11 @@ class Mirror:
         ours = [name for name in there if _OURS.fullmatch(name)]
         if ours and ".kshot" not in there:
             raise InputError(f"{self.uri}/{ours[0]} is not kshot's, and would be overwritten. Choose another --mirror.")
-        if _INDEX in there and (index := self.store.stored_index()):
-            body = self.client.get_object(Bucket=self.bucket, Key=self.prefix + _INDEX)["Body"]
-            if json.load(body).get("id") != index.id:
-                raise InputError(
-                    f"{self.uri} mirrors another study than {self.store.folder}. Choose another --mirror or --out."
-                )
+        if _INDEX in there:
+            theirs = json.load(self.client.get_object(Bucket=self.bucket, Key=self.prefix + _INDEX)["Body"])
+            index = self.store.stored_index()
+            if theirs["id"] != index.id if index else theirs["name"] != self.name:
+                raise InputError(f"{self.uri} mirrors another study, {theirs['name']!r}. Choose another --mirror.")
         if lacking := {name for name in ours if _behind(self.store.folder / name, there[name])}:
             log.info("Fetching %s from %s.", count(len(lacking), "file"), self.uri)
         _each(self._fetch, lacking)

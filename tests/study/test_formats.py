@@ -20,7 +20,8 @@ def test_a_stored_study_opens_whole(stored, tmp_path):
     for name in ("seeds.csv", "summary.csv"):
         assert (folder / "report" / name).read_bytes() == (stored / "report" / name).read_bytes()
     assert results.trials.winner.any()
-    assert len(results.episodes) == 20 * len(results.seeds)
+    assert len(results.episodes) == (2 if "protocol" in stored.name else 20) * len(results.seeds)
+    assert any(row.augmentation for row in results.findings.rows) == ("protocol" in stored.name)
     assert kshot.status(folder).complete
 
 

@@ -104,3 +104,5 @@ def test_only_a_studys_own_files_are_fetched_and_nobody_elses_are_overwritten(bu
     helpers.run(study, tmp_path / "b")
     with pytest.raises(kshot.InputError, match="mirrors another study"):
         helpers.run(study, tmp_path / "b", mirror=URI)
+    with pytest.raises(kshot.InputError, match="mirrors another study, 'tiny'"):
+        helpers.run(study | {"name": "large"}, tmp_path / "c", mirror=URI)

@@ -123,9 +123,8 @@ class _Listener(_Unsaved, tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         if job := self.jobs.pop(trial.trial_id, None):
             with self._raising_later():
-                error = Path(trial.error_file).read_text(
-                    errors="replace"
-                )  # `get_error` reads a copy that is never made
+                # `get_error` reads a copy of this that is never made.
+                error = Path(trial.error_file).read_text(errors="replace")
                 self._lose(job, self.nodes.pop(trial.trial_id, None), error, trial.run_metadata.start_time)
 
     def _lose(self, job: Job, node: str | None, error: str, started: float | None) -> None:
@@ -191,7 +190,7 @@ def run(driver: Dispatcher, allocation: Allocation, scratch: Path, *, several_no
             tune.with_resources(FewShotTrainable, {"cpu": allocation.cpu, "gpu": allocation.gpu}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher,
-                scheduler=_Forgetful(),
+                scheduler=_Forgetful(),  # type: ignore[no-untyped-call]
                 num_samples=-1,
                 reuse_actors=True,
                 trial_name_creator=lambda trial: trial.trial_id,
