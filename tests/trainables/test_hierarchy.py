@@ -51,6 +51,7 @@ def test_any_forest_is_cut_into_exactly_as_many_as_asked_whatever_the_novel_clas
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "parent,child\n" + CLEAN.replace(" ", ",") + ",\n",
         "".join(f'"{parent}";"{child}";\n' for parent, child in reversed(PAIRS)),
+        "Our classes,,\n,Child,Parent\n" + "".join(f"7,{child},{parent}\n" for parent, child in PAIRS),
         "# is-a pairs\n\n" + CLEAN.replace(" ", "\t"),
         CLEAN.replace(" ", "   ").replace("\n", " \n") + CLEAN,
     ],

@@ -11,6 +11,18 @@ from kshot_trainables.settings import Refusal, some
 Lineage = tuple[str, ...]  # from a root down to a class
 
 
+def _rows(lines: dict[int, str], mark: str) -> dict[int, list[str]]:
+    """The names on each line. Under a header that has `parent` and `child`, those two columns."""
+    rows, columns = {}, None
+    for at, line in lines.items():
+        cells = [canonical(cell.strip()) for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))]
+        if columns is None and {"parent", "child"} <= set(header := [cell.lower() for cell in cells]):
+            rows, columns = {}, [header.index("parent"), header.index("child")]
+        else:
+            rows[at] = [cells[column] for column in columns or range(len(cells)) if "".join(cells[column : column + 1])]
+    return rows
+
+
 def _pairs(path: Path) -> list[list[str]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -18,20 +30,9 @@ def _pairs(path: Path) -> list[list[str]]:
         raise Refusal(f"{path} cannot be read ({error.strerror}). Name a file of parent-child pairs.") from None
     except UnicodeDecodeError:
         raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    lines = {at: line.strip() for at, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;") and line[0] != "#"}
+    lines = {at: line for at, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;") and line[0] != "#"}
     # Names may hold spaces or commas, so the separator is the one that cuts the most lines in two.
-    readings = [
-        {
-            at: [
-                canonical(name.strip())
-                for name in next(csv.reader([line], delimiter=mark, skipinitialspace=True))
-                if name.strip()
-            ]
-            for at, line in lines.items()
-        }
-        for mark in "\t,; "
-    ]
-    rows = max(readings, key=lambda rows: sum(len(row) == 2 for row in rows.values()))
+    rows = max((_rows(lines, mark) for mark in "\t,; "), key=lambda rows: sum(len(row) == 2 for row in rows.values()))
     if bad := [at for at, row in rows.items() if len(row) != 2]:
         raise Refusal(f"{path}, line {bad[0]}, is not a parent and a child. Write two names on each line.")
     return list(rows.values())
