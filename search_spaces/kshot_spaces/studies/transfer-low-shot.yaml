@@ -11,7 +11,7 @@ train:
   validation: {episodes: 100}
 methods:
   # ProtoNet has no setting of its own that matters on frozen features, so it spends its trials on the backbone.
-  # The other methods take the rate that it chooses.
+  # On miniImageNet it chooses 0.002, the rate above, so that all three methods share their backbones.
   ProtoNet:
     head: protonet
     search: {space: {train.pretrain.lr: [0.0005, 0.001, 0.002, 0.004, 0.008, 0.016]}}
