@@ -24,7 +24,6 @@ from kshot_trainables.trial import run_trial
 
 RETIRED = "an earlier run left this worker's GPU unusable"
 _SECONDS_IN_A_STEP = 2.0
-_SECONDS_IN_THE_FIRST_STEP = 0.2  # its report tells the driver that the job has a worker
 
 
 class Setting(BaseModel):
@@ -102,7 +101,8 @@ class FewShotTrainable(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         report = Report(node=self.node)
-        deadline = time.monotonic() + (_SECONDS_IN_A_STEP if self.iteration else _SECONDS_IN_THE_FIRST_STEP)
+        # The first report comes at once, which tells the driver that the job has a worker, and on which node.
+        deadline = time.monotonic() + (_SECONDS_IN_A_STEP if self.iteration else 0)
         try:
             while time.monotonic() < deadline and not report.result:
                 if isinstance(event := next(self.trial), Result):
