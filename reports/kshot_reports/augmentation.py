@@ -15,7 +15,7 @@ from kshot_reports.tables import shape_name
 
 _MOST_NAMES = 10
 _LOOKS: dict[str, dict[str, Any]] = {
-    "real": {"marker": ".", "markersize": 4, "alpha": 0.3, "markeredgewidth": 0},
+    "real": {"marker": ".", "markersize": 7, "alpha": 0.35, "markeredgewidth": 0},
     "generated": {"marker": "x", "markersize": 5},
     "seeds": {"marker": "*", "markersize": 12, "markeredgecolor": "black", "markeredgewidth": 0.6},
 }

@@ -67,7 +67,7 @@ def _figures(findings: Findings) -> Iterator[tuple[str, str, Figure]]:
             yield f"{dataset} {task}", caption, _intervals(rows, cells)
     for dataset in dict.fromkeys(row.dataset for row in findings.rows):
         rows = findings.rows_of(dataset)
-        if any(curves for row in rows for curves in row.curves.values()):
+        if any(curves.get("loss") for row in rows for curves in row.curves.values()):
             yield f"{dataset} training", f"{dataset}: the training of each final seed.", _training(rows)
         if any(row.search and row.search.trials for row in rows):
             caption = f"{dataset}: each completed trial on validation classes, and the best so far."
