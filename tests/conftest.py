@@ -26,6 +26,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The tests that start real processes go first, so that the quick ones can even out the workers at the end."""
+    slow = ("test_cluster", "test_cluster_files", "test_faults", "test_ray")
+    items.sort(key=lambda item: item.path.stem not in slow)
+
+
 @pytest.fixture(scope="session")
 def shared_photos(tmp_path_factory):
     return helpers.write_photos(tmp_path_factory.mktemp("data") / "photos")
