@@ -13,7 +13,8 @@ Lineage = tuple[str, ...]  # from a root down to a class
 
 def _rows(lines: dict[int, str], mark: str) -> dict[int, list[str]]:
     """The names on each line. Under a header that has `parent` and `child`, those two columns."""
-    rows, columns = {}, None
+    rows: dict[int, list[str]] = {}
+    columns = None
     for at, line in lines.items():
         cells = [canonical(cell.strip()) for cell in next(csv.reader([line], delimiter=mark, skipinitialspace=True))]
         if columns is None and {"parent", "child"} <= set(header := [cell.lower() for cell in cells]):
