@@ -26,6 +26,7 @@ class Driver:
         self._busy = self._work = 0.0  # seconds and work of all workers, for the pace
         self._heard: dict[str, float] = {}
         self._unsaved = False
+        tracker.catch_up()  # the study appears in MLflow before its first result
 
     @property
     def finished(self) -> bool:

@@ -35,7 +35,7 @@ def test_kill_9_at_any_moment_loses_nothing(watched, tmp_path):
     (study.parent / "steps").unlink(missing_ok=True)
     # While the data cache and then the database are first made, and then after some more steps of training.
     moments = [
-        lambda: any(tmp_path.glob("stages/data/.*")),
+        lambda: any(tmp_path.glob("stages/data/*")),
         lambda: b"SQLite" in map(_head, tmp_path.glob(".*partial")),
     ]
     moments += [
@@ -46,8 +46,10 @@ def test_kill_9_at_any_moment_loses_nothing(watched, tmp_path):
         if at == 2:
             (study.parent / "pause-3").unlink()
         with started(study, "--out", tmp_path, "--runner", "local") as process:
+            deadline = time.monotonic() + 120
             while not moment():
                 assert process.poll() is None, process.stderr.read()
+                assert time.monotonic() < deadline
                 time.sleep(0.0005 if at == 0 else 0.01)
             time.sleep(chance.uniform(0, 0.03) if at > 1 else 0)
             end([*process.children(), process])

@@ -179,7 +179,10 @@ def test_relation_networks_are_the_network_on_each_joined_pair(training):
 
 
 def test_centred_cosine_measures_angles_about_the_training_mean():
-    model, training = build(head={"type": "cosine", "temperature": 1}), Rows(pad([[0, 0], [2, 4]])[0], None)
+    model, training = (
+        build(head={"type": "cosine", "temperature": 1}),
+        Rows(pad([[0, 0], [2, 4]])[0], torch.tensor([2])),
+    )
     fitting.fit(model, training, training, None, 0)
     # About (1, 2), the prototypes are (0, -2) and (-1, 1), and the queries (0, -1) and (-1, 0).
     check(model(INPUTS).logits, [[1, -(0.5**0.5)], [0, 0.5**0.5]])

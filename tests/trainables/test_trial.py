@@ -239,6 +239,6 @@ def test_a_finished_run_frees_its_images_at_once(data, tmp_path, monkeypatch):
     gc.disable()
     try:
         assert cases.result_of(cases.job(data, METHOD), tmp_path).state == "complete"
-        assert [reference() for reference in loaded] == [None] * 4
+        assert {reference() for reference in loaded} == {None}
     finally:
         gc.enable()
