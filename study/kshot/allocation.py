@@ -53,9 +53,10 @@ def _request(study: Study) -> Allocation:
 def on_this_machine(study: Study, workers: int | None) -> Allocation:
     """As many as the cores, the GPUs and the memory take. More than that, if asked for, share them."""
     gpus = torch.cuda.device_count() if study.machine.device == "cuda" else 0
-    request = _request(study) if gpus else Allocation(0, study.file.resources.cpu)
-    in_memory = psutil.virtual_memory().available // _peak_bytes(study)
-    workers = workers or max(1, min(request.slots(Nodes(joblib.cpu_count(), gpus)), in_memory))
+    if not workers:
+        request = _request(study) if gpus else Allocation(0, study.file.resources.cpu)
+        in_memory = psutil.virtual_memory().available // _peak_bytes(study)
+        workers = max(1, min(request.slots(Nodes(joblib.cpu_count(), gpus)), in_memory))
     return Allocation(workers, 1, _share(math.ceil(workers / gpus)) if gpus else 0.0)
 
 

@@ -116,7 +116,8 @@ def verify(
 
     if runs < 1:
         raise InputError(f"--runs {runs} is not possible. Use 1 or more.")
-    (store := Store(Path(folder))).index()
+    store = Store(Path(folder))
+    store.index()  # refuses a folder that is no study, before the slow imports
     from kshot import verification
     from kshot.runners.cluster import joined
 

@@ -11,7 +11,7 @@ from unittest import mock
 from kshot import document as documents
 from kshot.document import Document
 from kshot_spaces import paths
-from kshot_trainables.settings import choose_from
+from kshot_trainables.settings import choose_from, one_line
 
 _PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]*>")
 _PROVIDER_KEYS = {
@@ -54,7 +54,7 @@ def _as_ray_reads_it(document: Document) -> dict[str, Any]:
     except jsonschema.ValidationError as error:
         raise document.error(tuple(error.path), f"Ray refuses this: {error.message}.") from None
     except Exception as error:  # Ray's checks raise whatever a missing or ill-typed key leads to
-        raise document.error((), f"Ray refuses this ({type(error).__name__}: {error}).") from None
+        raise document.error((), f"Ray refuses this ({one_line(error)}).") from None
     return config
 
 
