@@ -55,7 +55,7 @@ def fit(model: Model, training: Rows, held_out: Rows, shape: Shape, seed: int) -
     """Fit the parts that ask for it. An augmenter learns through the head, so prototypes and head go first."""
     model.eval().requires_grad_(False)
     frozen, parts = _Frozen(model, replace(training, first_class=0), held_out, shape, seed), model.slots()
-    for slot in (slot for slot in ("prototypes", "head", "augmenter", "rejector") if slot in parts):
+    for slot in sorted(parts, key=lambda slot: slot in ("augmenter", "rejector")):
         part = parts[slot]
         reads_generated = slot == "augmenter" or (slot == "rejector" and part.settings.reads_generated)
         model.augments = "augmenter" in parts and reads_generated
