@@ -22,7 +22,7 @@ Keys = tuple[str | int, ...]
 
 _TEXT = "tag:yaml.org,2002:str"
 _COLLECTIONS = ("datasets", "methods", "grid", "space")
-_ALWAYS_TEXT = ("name", "description", "path")  # `path: 2024.10` is no number
+_ALWAYS_TEXT = ("name", "description", "path", "baseline")  # `path: 2024.10` is no number
 
 
 @dataclass
@@ -50,6 +50,10 @@ class Document:
         if keys[-1] not in _COLLECTIONS and collection not in ("grid", "space"):
             value = paths.merge(paths.get(self.values, keys), value)
         self.values = paths.put(self.values, keys, value)
+
+    def folder_of(self, *keys: str) -> Path:
+        """What the path at `keys` is relative to."""
+        return self.folder
 
     def _expand_space(self, path: str) -> tuple[str, ...]:
         """The keys of a path, once any built-in space that it leads into is written out."""
@@ -181,4 +185,5 @@ def parse_change(change: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in change.partition("="))
     if not (key and equals and text):
         raise InputError(f"--set {change}: write KEY=VALUE, such as train.episodes=500.")
-    return key, text if key.rpartition(".")[2] in _ALWAYS_TEXT else parse(text, f"--set {key}").values
+    as_typed = key.rpartition(".")[2] in _ALWAYS_TEXT and (key, text) != ("baseline", "null")
+    return key, text if as_typed else parse(text, f"--set {key}").values

@@ -1,6 +1,7 @@
 """One method as the study file gives it: the shared settings, under its own, under a grid's or a search's."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -53,6 +54,17 @@ class Recipe:
         """Where this method's `maximize` or `space` stands in the file."""
         own = getattr(self.own_search, setting) is not None
         return ("methods", self.label, "search", setting) if own else ("search", setting)
+
+    def folder_of(self, *keys: str) -> Path:
+        """What the path in the method's setting at `keys` is relative to."""
+        swept = (
+            (*section, path)
+            for section, listed in [(self.search_keys("space"), self.dimensions), (("grid",), self.file.grid)]
+            for path in listed
+            if paths.within(".".join(keys), path)
+        )
+        own = paths.get(self.own, keys) is not paths.ABSENT
+        return self.document.folder_of(*map(str, next(swept, ("methods", self.label, *keys) if own else keys)))
 
     def search_setting(self, setting: str) -> Any:
         own = getattr(self.own_search, setting)

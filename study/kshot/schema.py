@@ -12,7 +12,7 @@ from kshot_trainables import catalogue
 from kshot_trainables.data.source import DataSet
 from kshot_trainables.hardware import Device, Precision
 from kshot_trainables.parts import BackboneSettings
-from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, listed
+from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, choose_from, listed
 from kshot_trainables.tasks import PROTOCOLS, AnyTest, Noise, Protocol, ProtocolTest, Task, Test, metric_text
 from kshot_trainables.training_settings import Train
 
@@ -125,6 +125,7 @@ class StudyFile(Settings):
     backbone: Annotated[SerializeAsAny[BackboneSettings], catalogue.named("backbone")] | None = None
     train: Train = Train()
     methods: Annotated[dict[Label, dict[str, Any]], Field(min_length=1)]
+    baseline: Label | None = None
     test: TestSection = TestSection()
     seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=[0, 1, 2, 3, 4])
     grid: dict[str, Several[Any]] = Field(default_factory=dict)
@@ -132,3 +133,10 @@ class StudyFile(Settings):
     device: Device | Literal["auto"] = "auto"
     precision: Precision | Literal["auto"] = "auto"
     resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _the_baseline_is_a_method(self) -> Self:
+        if self.baseline is not None and self.baseline not in self.methods:
+            remedy = choose_from(self.baseline, self.methods)
+            raise Refusal(f"no method has the label {self.baseline!r}. {remedy}", "baseline")
+        return self

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from kshot import document, schema
+from kshot.errors import InputError
 from kshot.schema import SearchSection, StudyFile
 from kshot.study import prepare
 from kshot_spaces import builtin
@@ -178,3 +179,10 @@ def test_set_reaches_into_a_built_in_space():
 
 def test_a_quoted_number_of_layers_is_that_number():
     assert Method(prototypes={"type": "cph", "layers": "1"}) == Method(prototypes="cph")
+
+
+def test_the_baseline_is_one_of_the_methods(clean):
+    assert prepare(clean, None, dict([document.parse_change("baseline=α = 0.5")])).file.baseline == "α = 0.5"
+    assert prepare(clean, None, dict([document.parse_change("baseline=null")])).file.baseline is None
+    with pytest.raises(InputError, match=r"baseline: no method has the label 'α = 5'. Did you mean 'α = 0.5'"):
+        prepare(clean, None, {"baseline": "α = 5"})
