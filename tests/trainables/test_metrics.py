@@ -79,3 +79,15 @@ def test_the_calibrated_threshold_is_the_best_point_of_the_roc_curve(seed, level
     false_positives, true_positives, _ = oracle.roc_curve(truth, score)
     best = (1 + (true_positives - false_positives).max()) / 2
     assert oracle.balanced_accuracy_score(truth, score > threshold) == pytest.approx(best)
+
+
+@given(st.integers(0, 999), st.sampled_from([3, 10**6]))
+def test_the_mean_roc_curve_has_the_mean_auroc_under_it(seed, levels):
+    chance, labels = np.random.default_rng(seed), torch.tensor([0] * 5 + [-1] * 7).expand(4, -1)
+    scores = torch.from_numpy(chance.integers(0, levels, labels.shape)).float()
+    values = metrics.score("open_set", labels, labels.clamp(min=0), scores, None, roc=True)
+    assert values["roc"].mean() == pytest.approx(np.mean([oracle.roc_auc_score(labels[0] == 0, s) for s in scores]))
+    if len(scores.unique()) == scores.numel():
+        curves = [oracle.roc_curve(labels[0] == 0, episode)[:2] for episode in scores]
+        heights = np.mean([np.interp((np.arange(7) + 0.5) / 7, *curve) for curve in curves], 0)
+        assert values["roc"].tolist() == pytest.approx(heights.tolist())

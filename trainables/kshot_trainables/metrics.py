@@ -7,6 +7,7 @@ from kshot_trainables.episodes import UNKNOWN
 from kshot_trainables.tasks import Task
 
 VERSION = 1
+ROC = "roc"
 
 NEED_A_DECISION = {
     ("one_class", "accuracy"),
@@ -22,15 +23,39 @@ def _share(part: Tensor, whole: Tensor) -> Tensor:
     return (part & whole).sum(1).double() / whole.sum(1).clamp(min=1)
 
 
-def _rank_among(scores: Tensor, group: Tensor, *, right: bool = False) -> Tensor:
-    """For each score, how many of the group's are below it (or, with `right`, not above it)."""
-    return torch.searchsorted(scores.where(group, torch.inf).sort(1).values, scores, right=right)
+def _sorted(scores: Tensor, group: Tensor) -> Tensor:
+    """The group's scores in order, with infinity in place of the others."""
+    return scores.where(group, torch.inf).sort(1).values
+
+
+def _rank_among(scores: Tensor, group: Tensor) -> Tensor:
+    """For each score, how many of the group's are below it."""
+    return torch.searchsorted(_sorted(scores, group), scores)
+
+
+def _beaten(scores: Tensor, positive: Tensor) -> Tensor:
+    """[2, E, Q]: for each score, how many negatives are below it, and how many are not above it."""
+    negatives = _sorted(scores, ~positive)
+    return torch.stack([torch.searchsorted(negatives, scores, right=right) for right in (False, True)])
+
+
+def _area(beaten: Tensor, positive: Tensor) -> Tensor:
+    return (beaten.sum(0) * positive).sum(1).double() / (2 * positive.sum(1) * (~positive).sum(1))
+
+
+def _curve(beaten: Tensor, positive: Tensor) -> Tensor:
+    """[negatives]: the share of positives that are accepted along with 0, 1, 2... negatives, over all episodes.
+
+    The episodes must be of one shape. The mean of this curve is then their mean AUROC.
+    """
+    negatives = int((~positive[0]).sum())
+    counts = (beaten * positive).flatten().bincount(minlength=negatives + 1)
+    return counts[1:].flip(0).cumsum(0).double() / (2 * positive.sum())
 
 
 def auroc(scores: Tensor, positive: Tensor) -> Tensor:
     """The chance that a positive outranks a negative, a tie counting half."""
-    wins = _rank_among(scores, ~positive) + _rank_among(scores, ~positive, right=True)
-    return (wins * positive).sum(1).double() / (2 * positive.sum(1) * (~positive).sum(1))
+    return _area(_beaten(scores, positive), positive)
 
 
 def average_precision(scores: Tensor, positive: Tensor) -> Tensor:
@@ -41,14 +66,23 @@ def average_precision(scores: Tensor, positive: Tensor) -> Tensor:
 
 
 def score(
-    task: Task, labels: Tensor, predicted: Tensor, known_score: Tensor | None, accepted: Tensor | None
+    task: Task,
+    labels: Tensor,
+    predicted: Tensor,
+    known_score: Tensor | None,
+    accepted: Tensor | None,
+    *,
+    roc: bool = False,
 ) -> dict[str, Tensor]:
-    """The task's metrics; those in NEED_A_DECISION only if `accepted` is given."""
+    """The task's metrics; those in NEED_A_DECISION only if `accepted` is given. `roc` adds the mean curve, as ROC."""
     known, correct = labels != UNKNOWN, predicted == labels
     values = {} if task == "one_class" else {"accuracy": _share(correct, known)}
     if known_score is None:
         return values
-    values["auroc"] = auroc(known_score, known)
+    beaten = _beaten(known_score, known)
+    values["auroc"] = _area(beaten, known)
+    if roc:
+        values[ROC] = _curve(beaten, known)
     if task == "one_class":
         values["average_precision"] = average_precision(known_score, known)
     if accepted is None:

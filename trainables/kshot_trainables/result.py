@@ -31,6 +31,7 @@ class Details(BaseModel):
     format: Literal[1] = 1
     episodes: dict[str, list[float]] = {}
     classes: dict[str, list[list[int]]] = {}  # each test class's right answers, then its numbers of queries
+    roc: dict[str, list[float]] = {}  # the share of known queries accepted along with 0, 1, 2... unknown ones
     illustration: Illustration | None = None
 
 

@@ -11,6 +11,7 @@ from kshot_trainables.evaluation import PER_CLASS
 from kshot_trainables.files import disk_is_full
 from kshot_trainables.home import Home, HomeLost
 from kshot_trainables.job import Job
+from kshot_trainables.metrics import ROC
 from kshot_trainables.optimisation import Diverged
 from kshot_trainables.result import Details, Result
 from kshot_trainables.settings import one_line
@@ -72,6 +73,8 @@ def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:
         values = dict((yield from stages.evaluated(test)))
         if (per_class := values.pop(PER_CLASS, None)) is not None:
             details.classes[str(test.metric("top1_all" if test.task in PROTOCOLS else "accuracy"))] = per_class.tolist()
+        if (roc := values.pop(ROC, None)) is not None:
+            details.roc[str(test.metric("auroc"))] = roc.tolist()
         details.episodes |= {str(test.metric(name)): values[name].tolist() for name in sorted(values)}
         means |= {str(test.metric(name)): float(values[name].numpy().mean()) for name in sorted(values)}
         found["stages"][str(test.metric("episodes"))] = job.evaluate_key(step, test)
