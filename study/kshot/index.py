@@ -70,6 +70,7 @@ class Index(BaseModel):
     name: str
     source: str = "."  # the folder of the study file, where its own parts lie
     machine: dict[str, str] = {}  # the device and precision
+    file: dict[str, Any] = {}  # the study file with its defaults, but for its data sets and methods
     description: str
     seeds: list[int]
     grid: list[str]
