@@ -43,7 +43,7 @@ class Arm:
         if not (isinstance(augmenter := method.augmenter, TransferSettings) and augmenter.hierarchy):
             return ()
         assert augmenter.superclasses
-        path = self.recipe.document.folder / os.path.expanduser(augmenter.hierarchy)
+        path = self.recipe.folder_of("augmenter", "hierarchy") / os.path.expanduser(augmenter.hierarchy)
         return self.source.superclasses(path, augmenter.superclasses)
 
     @property

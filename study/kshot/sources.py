@@ -14,6 +14,7 @@ from kshot.schema import StudyFile
 from kshot_reports.words import count
 from kshot_trainables import protocols
 from kshot_trainables.augmenters import hierarchy
+from kshot_trainables.data.benchmark import Benchmark
 from kshot_trainables.data.cache import Data
 from kshot_trainables.data.features import Features
 from kshot_trainables.data.source import DataSet, OnDisk
@@ -32,6 +33,7 @@ class Source:
     dataset: DataSet
     protocol: Protocol | None
     contents: Contents
+    assumed: bool = False  # whether the files are absent, and the contents only their published counts
     _lineages: dict[Path, list[hierarchy.Lineage]] = field(default_factory=dict)
     _cuts: dict[tuple[Path, int], tuple[int, ...]] = field(default_factory=dict)
 
@@ -48,6 +50,9 @@ class Source:
         return protocols.undefined(metric.name, base, scored.classes - len(base), self.data.groups)
 
     def superclasses(self, path: Path, number: int) -> tuple[int, ...]:
+        if self.assumed:  # the classes have no names to look up
+            classes = {name for split in SPLITS for name in self.contents.splits[split].names}
+            return tuple(at % number for at in range(len(classes)))
         if path not in self._lineages:
             names = dict.fromkeys(name for split in SPLITS for name in self.contents.splits[split].names)
             self._lineages[path] = hierarchy.lineages(path, list(names))
@@ -56,19 +61,23 @@ class Source:
         return self._cuts[path, number]
 
 
-def scan(document: Document, file: StudyFile, data: Path | None) -> list[Source]:
+def scan(document: Document, file: StudyFile, data: Path | None, *, planning: bool = False) -> list[Source]:
+    """A plan takes a benchmark whose files are absent to be as published."""
     on_disk = {label: dataset for label, dataset in file.datasets.items() if isinstance(dataset, OnDisk)}
     if data and not on_disk:
         raise document.error(("datasets",), "no data set here reads a folder. Leave out --data, or use type: folder.")
-    sources = []
+    sources, protocol = [], file.test.protocol
     for label, dataset in file.datasets.items():
         if isinstance(dataset, OnDisk):
             with document.blame("datasets", label):
-                path = locate(dataset, document.folder, data, alone=len(on_disk) == 1)
+                path = locate(dataset, document.folder_of("datasets", label, "path"), data, alone=len(on_disk) == 1)
             dataset = dataset.model_copy(update={"path": path.absolute()})
         with document.blame("datasets", label):
-            sources.append(Source(label, dataset, file.test.protocol, dataset.scan(file.test.protocol)))
-    for source in sources:
+            if planning and not data and isinstance(dataset, Benchmark) and dataset.absent:
+                sources.append(Source(label, dataset, protocol, dataset.outline(protocol), assumed=True))
+            else:
+                sources.append(Source(label, dataset, protocol, dataset.scan(protocol)))
+    for source in (source for source in sources if not source.assumed):
         _say_what_was_found(source)
     return sources
 

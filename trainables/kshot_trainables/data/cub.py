@@ -1,11 +1,11 @@
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from PIL import Image, UnidentifiedImageError
 
 from kshot_trainables.data import images
+from kshot_trainables.data.benchmark import Benchmark, Size
 from kshot_trainables.data.classes import Classes, class_folders, read_classes
-from kshot_trainables.data.source import Images, OnDisk
 from kshot_trainables.data.splits import Contents, SplitName
 from kshot_trainables.settings import Refusal, some
 
@@ -18,9 +18,14 @@ _NOTES = {
 }
 
 
-class Cub(OnDisk, Images):
+class Cub(Benchmark):
     """CUB-200-2011 (Wah et al. 2011) in the usual 100 / 50 / 50 split, whole or cropped to the bird."""
 
+    published: ClassVar[dict[SplitName, Size]] = {
+        "train": Size(100, 5_885, smallest=44),
+        "val": Size(50, 2_950, smallest=41),
+        "test": Size(50, 2_953, smallest=48),
+    }
     crop: Literal["none", "boxes", "already"] | None = None
 
     def read(self) -> Contents:

@@ -1,25 +1,33 @@
 from pathlib import Path, PurePosixPath
+from typing import ClassVar
 
 from pydantic import BaseModel
 
 from kshot_trainables.data import low_shot_lists
+from kshot_trainables.data.benchmark import Benchmark, Size
 from kshot_trainables.data.classes import class_folder, read_classes, refuse_missing
 from kshot_trainables.data.low_shot_lists import CLASS_LIST, ClassLists, read_json
-from kshot_trainables.data.source import Images, ImageSize, OnDisk
-from kshot_trainables.data.splits import Contents, shuffled
+from kshot_trainables.data.source import ImageSize
+from kshot_trainables.data.splits import Contents, SplitName, shuffled
 from kshot_trainables.settings import Refusal
 from kshot_trainables.tasks import Protocol
 
 _IMAGES_TO_DRAW_FROM = 100  # as many as the published draws have. A class's other images are never opened.
+_SCORED_IMAGES = 50
 
 
 class _ImageList(BaseModel):
     image_names: list[str]
 
 
-class ImageNetFewShot(OnDisk, Images):
+class ImageNetFewShot(Benchmark):
     """ImageNet with 389 base and 611 novel classes, each in two halves (Hariharan and Girshick 2017)."""
 
+    published: ClassVar[dict[SplitName, Size]] = {
+        "train": Size(389, 389 * 1_281),  # at the mean of ImageNet's classes
+        "val": Size(300, 300 * _SCORED_IMAGES),
+        "test": Size(311, 311 * _SCORED_IMAGES),
+    }
     image_size: ImageSize = 224
     lists: Path = Path()
 
@@ -28,7 +36,7 @@ class ImageNetFewShot(OnDisk, Images):
         lists = read_json(root / self.lists / CLASS_LIST, ClassLists)
         names = [name for base, novel in lists.halves.values() for name in base + novel]
         refuse_missing([root / part / name for part in ("train", "val") for name in names], "class folders")
-        published = self._published(lists)
+        published = self._draws(lists)
 
         def training(name: str) -> list[str]:
             return class_folder(root / "train" / name, ignored)
@@ -42,7 +50,19 @@ class ImageNetFewShot(OnDisk, Images):
         files = lists.splits(training, support, lambda name: class_folder(root / "val" / name, ignored))
         return low_shot_lists.contents(read_classes(self, files), lists, bool(published), ignored)
 
-    def _published(self, lists: ClassLists) -> dict[str, list[str]]:
+    def as_published(self) -> Contents:
+        lists = ClassLists(
+            label_names=[f"class {label:04}" for label in range(1000)],
+            base_classes_1=[*range(193)],
+            base_classes_2=[*range(193, 389)],
+            novel_classes_1=[*range(389, 689)],
+            novel_classes_2=[*range(689, 1000)],
+        )
+        training = self.published["train"].counts()[0]
+        counts = lists.splits(lambda _: training, lambda _: _IMAGES_TO_DRAW_FROM, lambda _: _SCORED_IMAGES)
+        return low_shot_lists.contents(self.counted(counts), lists, False, [])
+
+    def _draws(self, lists: ClassLists) -> dict[str, list[str]]:
         """The draws are rows of train.json, and mean nothing without it."""
         folder = self.path / self.lists
         if not (folder / "train.json").exists():

@@ -1,26 +1,41 @@
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import ClassVar
 
+from kshot_trainables.data.benchmark import Benchmark, Size, numbered
 from kshot_trainables.data.classes import Classes, read_classes, refuse_missing
-from kshot_trainables.data.source import Images, ImageSize, OnDisk
+from kshot_trainables.data.source import ImageSize
 from kshot_trainables.data.splits import SPLITS, Contents, SplitName
 from kshot_trainables.settings import Refusal, some
 from kshot_trainables.tasks import Protocol
 
+_MANY_MEDIUM_AND_FEW = (Size(385, 88_693, 101, 1_280), Size(479, 25_510, 20, 100), Size(136, 1_643, 5, 19))
 
-class ImageNetLongTail(OnDisk, Images):
+
+class ImageNetLongTail(Benchmark):
     """ImageNet-LT, from its published lists: 1,280 down to 5 training images a class (Liu et al. 2019)."""
 
+    published: ClassVar[dict[SplitName, Size]] = {
+        "train": Size(1_000, 115_846),
+        "val": Size(1_000, 20_000),
+        "test": Size(1_000, 50_000),
+    }
     image_size: ImageSize = 224
     lists: Path = Path()
 
-    def scan(self, protocol: Protocol | None = None) -> Contents:
+    def arranged(self, read: Callable[[], Contents], protocol: Protocol | None) -> Contents:
         if protocol != "long_tail":
             raise Refusal(
                 "this trains on every class, which leaves none for episodes. Use test.tasks: long_tail.", "type"
             )
-        return super().scan(protocol)
+        return super().arranged(read, protocol)
+
+    def as_published(self) -> Contents:
+        counts = {split: size.counts() for split, size in self.published.items()}
+        counts["train"] = [count for group in _MANY_MEDIUM_AND_FEW for count in group.counts()]
+        return Contents(self.counted({split: numbered("class", each) for split, each in counts.items()}))
 
     def read(self) -> Contents:
         names: dict[int, str] = {}

@@ -6,7 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from kshot_trainables.data import images
-from kshot_trainables.data.source import Images, ImageSize, OnDisk
+from kshot_trainables.data.benchmark import Benchmark, Size
+from kshot_trainables.data.source import ImageSize
 from kshot_trainables.data.splits import (
     SPLITS,
     Contents,
@@ -26,9 +27,14 @@ _HALVES = ("images_background", "images_evaluation")
 Listed = list[tuple[str, int]]  # (alphabet/character, quarter turns)
 
 
-class Omniglot(OnDisk, Images):
+class Omniglot(Benchmark):
     """Omniglot (Lake et al. 2015) in the split of Vinyals et al., each rotation of a character being a class."""
 
+    published: ClassVar[dict[SplitName, Size]] = {
+        "train": Size(4_112, 82_240),
+        "val": Size(688, 13_760),
+        "test": Size(1_692, 33_840),
+    }
     channels: ClassVar[int] = 1
     image_size: ImageSize = 28
 

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -31,9 +31,12 @@ class DataSet(Settings):
 
     def scan(self, protocol: Protocol | None = None) -> Contents:
         """The splits for episodes, or those that a protocol needs."""
+        return self.arranged(self.read, protocol)
+
+    def arranged(self, read: Callable[[], Contents], protocol: Protocol | None) -> Contents:
         if protocol != "long_tail":
             self.refuse_idle("the study does not test long_tail", "tail")
-        contents = self.read()
+        contents = read()
         arranged = self.arrange(contents, protocol)
         refuse_copies(contents)
         return arranged
