@@ -135,6 +135,7 @@ class Schedule:
             name=file.name,
             source=str(self.study.document.folder.absolute()),
             machine=self.study.machine.document(),
+            file=file.model_dump(mode="json", exclude={"datasets", "methods"}),
             description=file.description.strip(),
             seeds=file.seeds,
             grid=list(file.grid),

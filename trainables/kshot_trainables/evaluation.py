@@ -125,7 +125,7 @@ def evaluate(
     """
     episodes, (labels, predicted, known) = _predict(model, features, test, seed, pictures)
     accepted = None if known is None or threshold is None else known.double() > threshold
-    values = metrics.score(test.task, labels, predicted, known, accepted)
+    values = metrics.score(test.task, labels, predicted, known, accepted, roc=True)
     if (right := accepted if test.task == "one_class" else predicted == labels) is not None:
         asked = labels != UNKNOWN
         counts = [

@@ -130,7 +130,7 @@ class Stages:
         if isinstance(test, ProtocolTest):
             values = protocols.evaluate(model, (yield from self._label_space()), test, self._test_seed)
         else:
-            threshold = (yield from self._threshold(model, test)) if test.unknown else None
+            threshold = (yield from self.threshold(test)) if test.unknown else None
             features = yield from self.features(job.split)
             pictures = evaluation.Pictures(self._images(job.split), job.machine) if test.noise else None
             values = evaluation.evaluate(model, features, test, self._test_seed, threshold, pictures)
@@ -166,7 +166,8 @@ class Stages:
         real = model.vectors(features).values.split(features.counts.tolist())
         return illustrate(model, inputs, [real[label] for label in classes], str(test.metric(METRICS[test.task][0])))
 
-    def _threshold(self, model: Model, test: Test) -> Working[float | None]:
+    def threshold(self, test: Test) -> Working[float | None]:
+        """Above which the rejector accepts a query, or None if it only ranks."""
         rejector, train = self.job.method.rejector, self.job.method.train
         assert rejector
         if rejector.calibration == "none":
@@ -178,4 +179,4 @@ class Stages:
             features = yield from self.features(self.job.method.held_out)
             test = test.model_copy(update={"episodes": _CALIBRATION_EPISODES, "noise": None})
         seed = randomness.stream("calibration", self.job.seed)
-        return evaluation.best_threshold(evaluation.predict(model, features, test, seed))
+        return evaluation.best_threshold(evaluation.predict((yield from self.fitted()), features, test, seed))
