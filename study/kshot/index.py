@@ -69,6 +69,7 @@ class Index(BaseModel):
     id: str  # tells this study from others of its name in a shared MLflow store
     name: str
     source: str = "."  # the folder of the study file, where its own parts lie
+    cache: str | None = None  # the stage cache, if it is not in the folder
     machine: dict[str, str] = {}  # the device and precision
     file: dict[str, Any] = {}  # the study file with its defaults, but for its data sets and methods
     description: str
