@@ -6,8 +6,9 @@ import pytest
 from matplotlib.ft2font import FT2Font
 from PIL import Image
 
-from kshot_trainables.data import cache, glyphs, images
+from kshot_trainables.data import cache, glyphs
 from kshot_trainables.data.cub import Cub
+from kshot_trainables.data.decoding import Preprocessing
 from kshot_trainables.data.folder import Folder
 from kshot_trainables.data.omniglot import Omniglot
 from kshot_trainables.settings import Refusal
@@ -103,8 +104,7 @@ def transparent_corner(path):
 )
 def test_one_picture_decodes_the_same_however_it_was_saved(write, tmp_path):
     write(tmp_path / "image")
-    decoded = np.zeros((1, 16, 16, 3), np.uint8)
-    images.decode_files([str(tmp_path / "image")], decoded)
+    decoded = Preprocessing(image_size=16).decode([str(tmp_path / "image")])
     np.testing.assert_array_equal(decoded[0], np.dstack([GREY] * 3))
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from kshot_trainables.data.source import canonical
+from kshot_trainables.data.images import canonical
 from kshot_trainables.settings import Refusal, some
 
 Lineage = tuple[str, ...]  # from a root down to a class

@@ -1,18 +1,20 @@
 """Classes that are lists of image files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from kshot_trainables.data import images
-from kshot_trainables.data.source import Images, canonical
+from kshot_trainables.data import hashing, images
+from kshot_trainables.data.decoding import Box, Task
+from kshot_trainables.data.source import Images
 from kshot_trainables.data.splits import Items, Library, Pixels, Split, SplitName, hash_array
 from kshot_trainables.files import digest
 from kshot_trainables.settings import Refusal, some
 
 Classes = dict[str, list[str]]  # a class's name to its image files
+Boxes = Callable[[list[str]], list[Box]]  # for each of these files, the part to keep
 
 
 def class_folder(folder: Path | str, ignored: list[Path]) -> list[str]:
@@ -22,11 +24,24 @@ def class_folder(folder: Path | str, ignored: list[Path]) -> list[str]:
 
 
 def class_folders(folder: Path, ignored: list[Path]) -> Classes:
-    entries = images.entries(folder)
-    ignored += [Path(entry.path) for entry in entries if not entry.is_dir()]
-    classes = {canonical(entry.name): class_folder(entry.path, ignored) for entry in entries if entry.is_dir()}
+    classes: Classes = {}
+    found = 0
+    for entry in images.entries(folder):
+        if not entry.is_dir():
+            ignored.append(Path(entry.path))
+            continue
+        # Archives from Windows leave names that are not UTF-8, which no report could hold.
+        name = images.canonical(os.fsencode(entry.name).decode(errors="backslashreplace"))
+        if name in classes:
+            raise Refusal(f"{folder} has two folders named {name!r}, with accents stored two ways. Merge them.", "path")
+        classes[name] = class_folder(entry.path, ignored)
+        images.refuse_too_many(found := found + len(classes[name]), folder)
     if not classes:
-        raise Refusal(f"{folder} holds no class folders. Put each class's images in a folder of its own.", "path")
+        raise Refusal(
+            f"{folder} holds no class folders. Put each class's images in a folder of its own, or add a CSV list with "
+            "the columns filename and label.",
+            "path",
+        )
     return classes
 
 
@@ -40,18 +55,20 @@ def refuse_missing(paths: Sequence[Path | str], what: str) -> None:
 
 
 def read_classes(
-    dataset: Images, files: dict[SplitName, Classes], boxes: dict[str, images.Box] | None = None
+    dataset: Images, files: dict[SplitName, Classes], boxes: Boxes | None = None
 ) -> dict[SplitName, Split]:
     paths = list({path: None for classes in files.values() for members in classes.values() for path in members})
-    hashes = images.hash_files(paths)
-    if boxes:
-        hashes = [digest(content, boxes[path]) for content, path in zip(hashes, paths, strict=True)]
+    cuts = boxes(paths) if boxes else None
+    hashes = contents = hashing.hash_files(paths, dataset.home)
+    if cuts:
+        hashes = hash_array(digest(content.decode(), cut) for content, cut in zip(contents, cuts, strict=True))
 
     def decode(items: Items, into: Pixels) -> None:
-        chosen = [paths[item] for item in items]
-        images.decode_files(chosen, into, [boxes[path] for path in chosen] if boxes else None)
+        chosen = enumerate(zip(items.tolist(), contents[items].tolist(), strict=True))
+        tasks = (Task(row, paths[item], "", cuts[item] if cuts else None, content) for row, (item, content) in chosen)
+        dataset.preprocessing.fill(into, tasks, len(items))
 
-    library = Library(hash_array(hashes), dataset.decoder("files", images.VERSION), dataset.shape, decode)
+    library = Library(hashes, dataset.decoder("files", images.VERSION), dataset.shape, decode, origin=paths.__getitem__)
     item_of = {path: item for item, path in enumerate(paths)}
     return {
         split: Split(

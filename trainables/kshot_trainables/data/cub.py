@@ -3,9 +3,9 @@ from typing import ClassVar, Literal
 
 from PIL import Image, UnidentifiedImageError
 
-from kshot_trainables.data import images
 from kshot_trainables.data.benchmark import Benchmark, Size
 from kshot_trainables.data.classes import Classes, class_folders, read_classes
+from kshot_trainables.data.decoding import Box
 from kshot_trainables.data.splits import Contents, SplitName
 from kshot_trainables.settings import Refusal, some
 
@@ -42,11 +42,11 @@ class Cub(Benchmark):
         for position, (name, paths) in enumerate(classes.items()):
             files[_SPLIT_BY_POSITION[position % 4]][name] = paths
         every = [path for paths in classes.values() for path in paths]
-        boxes = _boxes(root, every) if self.crop == "boxes" else None
+        boxes = (lambda paths: [*map(_boxes(root, paths).__getitem__, paths)]) if self.crop == "boxes" else None
         return Contents(read_classes(self, files, boxes), ignored, _NOTES[self.crop or _evident_crop(root, every)])
 
 
-def _boxes(root: Path, paths: list[str]) -> dict[str, images.Box]:
+def _boxes(root: Path, paths: list[str]) -> dict[str, Box]:
     def table(name: str) -> dict[str, str]:
         lines = (root / name).read_text(encoding="utf-8-sig").splitlines()
         return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())

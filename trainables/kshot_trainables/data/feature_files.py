@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from kshot_trainables.data.source import canonical
+from kshot_trainables.data.images import canonical
 from kshot_trainables.data.splits import Items, hash_array
 from kshot_trainables.settings import Refusal, some
 

@@ -1,6 +1,7 @@
+import hashlib
 from functools import cache
 from importlib import resources
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kshot_trainables import randomness
-from kshot_trainables.data import images
+from kshot_trainables.data import hashing
 from kshot_trainables.data.source import Images, ImageSize
 from kshot_trainables.data.splits import Contents, Items, Library, Pixels, Split, hash_array, number, split_classes
 from kshot_trainables.hardware import repeatable
@@ -38,15 +39,21 @@ def font_paths() -> list[str]:
 class Glyphs(Images):
     """A toy data set that needs no download: characters in the fonts that matplotlib ships, warped and noisy."""
 
-    channels: ClassVar[int] = 1
+    channels: ClassVar[Literal[1, 3]] = 1
+    small: ClassVar[bool] = True
     image_size: ImageSize = 28
-    per_class: Count = 48
+    per_class: Annotated[Count, Field(le=10_000)] = 48
     distortion: Annotated[NonNegative, Field(le=2)] = 1.0
 
     def read(self) -> Contents:
         items = number(dict.fromkeys(CHARACTERS, self.per_class))
         hashes = hash_array(f"{ord(character)} {at}" for character in CHARACTERS for at in range(self.per_class))
-        decoder = self.decoder("glyphs", images.hash_files(font_paths()), self.per_class, self.distortion)
+        decoder = self.decoder(
+            "glyphs",
+            [hashlib.sha256(hashing.read_bytes(path)).hexdigest() for path in font_paths()],
+            self.per_class,
+            self.distortion,
+        )
         library = Library(hashes, decoder, self.shape, self._draw)
         dealt = split_classes(CHARACTERS, val=24, test=24, seed=self.split_seed)
         splits = {split: Split(library, {name: items[name] for name in names}) for split, names in dealt.items()}

@@ -1,12 +1,13 @@
 import re
 from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from kshot_trainables.data import images
+from kshot_trainables.data import hashing, images
 from kshot_trainables.data.benchmark import Benchmark, Size
+from kshot_trainables.data.decoding import Task
 from kshot_trainables.data.source import ImageSize
 from kshot_trainables.data.splits import (
     SPLITS,
@@ -16,7 +17,6 @@ from kshot_trainables.data.splits import (
     Pixels,
     Split,
     SplitName,
-    hash_array,
     number,
     refuse_shared_classes,
 )
@@ -35,7 +35,9 @@ class Omniglot(Benchmark):
         "val": Size(688, 13_760),
         "test": Size(1_692, 33_840),
     }
-    channels: ClassVar[int] = 1
+    channels: ClassVar[Literal[1, 3]] = 1
+    inverted: ClassVar[bool] = True  # bright ink
+    small: ClassVar[bool] = True
     image_size: ImageSize = 28
 
     def read(self) -> Contents:
@@ -45,8 +47,14 @@ class Omniglot(Benchmark):
         files = self._files([character for rows in listed.values() for character, _ in rows], ignored)
         paths = [path for members in files.values() for path in members]
         upright = number({character: len(members) for character, members in files.items()})
-        hashes = hash_array(f"{turns}{content}" for content in images.hash_files(paths) for turns in range(4))
-        library = Library(hashes, self.decoder("omniglot", images.VERSION), self.shape, partial(_decode, paths))
+        contents = hashing.hash_files(paths, self.home)
+        library = Library(
+            np.strings.add(np.arange(4).astype("S1"), contents[:, None]).astype("S32").ravel(),
+            self.decoder("omniglot", images.VERSION),
+            self.shape,
+            partial(self._decode, paths, contents.tolist()),
+            origin=lambda item: paths[item // 4],
+        )
         splits = {
             split: Split(library, {f"{name}/rot{90 * turns:03}": 4 * upright[name] + turns for name, turns in rows})
             for split, rows in listed.items()
@@ -84,11 +92,11 @@ class Omniglot(Benchmark):
             )
         return files
 
-
-def _decode(paths: list[str], items: Items, into: Pixels) -> None:
-    """An item is four times a file's position, plus its quarter turns."""
-    files, file_of = np.unique(items // 4, return_inverse=True)
-    upright = np.empty((len(files), *into.shape[1:]), np.uint8)
-    images.decode_files([paths[file] for file in files], upright)
-    for turns in range(4):
-        into[items % 4 == turns] = np.rot90(255 - upright[file_of[items % 4 == turns]], turns, (1, 2))  # bright ink
+    def _decode(self, paths: list[str], contents: list[bytes], items: Items, into: Pixels) -> None:
+        """An item is four times a file's position, plus its quarter turns. A file is decoded into its first row."""
+        files, first, file_of = np.unique(items // 4, return_index=True, return_inverse=True)
+        tasks = (Task(row, paths[file], content=contents[file]) for row, file in zip(first, files, strict=True))
+        self.preprocessing.fill(into, tasks, len(files))
+        upright = into[first]
+        for turns in range(4):
+            into[items % 4 == turns] = np.rot90(upright[file_of[items % 4 == turns]], turns, (1, 2))

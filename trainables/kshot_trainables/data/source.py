@@ -1,15 +1,15 @@
 """The settings that data sets share, and what each must do."""
 
 import os
-import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from kshot_trainables.data import arrangement
 from kshot_trainables.data.arrangement import Tail
+from kshot_trainables.data.decoding import Preprocessing, Resize
 from kshot_trainables.data.splits import Contents, SplitName, refuse_copies, refuse_shared_classes, split_classes
 from kshot_trainables.files import digest
 from kshot_trainables.settings import Count, Positive, Refusal, Settings, Whole
@@ -41,6 +41,11 @@ class DataSet(Settings):
         refuse_copies(contents)
         return arranged
 
+    @property
+    def home(self) -> str:
+        """Tells it from the other data sets on this machine."""
+        return f"{self.type} {Path(getattr(self, 'path', '')).absolute()}"
+
     def decoder(self, *content: object) -> str:
         return digest(self.version, content)
 
@@ -65,15 +70,24 @@ class DataSet(Settings):
 
 
 class Images(DataSet):
-    channels: ClassVar[int] = 3
+    channels: ClassVar[Literal[1, 3]] = 3
+    inverted: ClassVar[bool] = False
+    small: ClassVar[bool] = False  # whether a larger image_size would show nothing more
     image_size: ImageSize = 84
+    resize: Resize = "stretch"
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(
+            image_size=self.image_size, channels=self.channels, resize=self.resize, invert=self.inverted
+        )
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.image_size, self.image_size, self.channels
+        return self.preprocessing.shape
 
     def decoder(self, *content: object) -> str:
-        return super().decoder(self.shape, *content)
+        return super().decoder(self.shape, *content, *([] if self.resize == "stretch" else [self.resize]))
 
 
 class OnDisk(DataSet):
@@ -109,8 +123,3 @@ class Undivided(OnDisk):
 
     def refuse_to_deal(self) -> None:
         self.refuse_idle(f"{self.path} is already split", "val_classes", "test_classes")
-
-
-def canonical(name: str) -> str:
-    """macOS and Linux store the same accented name as different code points."""
-    return unicodedata.normalize("NFC", name)

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -34,6 +34,9 @@ class Library:
     shape: tuple[int, int, int]
     decode: Callable[[Items, Pixels], None]
     dtype: type = np.uint8
+    origin: Callable[[int], str] = "example {}".format  # where a user finds an item
+    # The files into which this process has decoded items, so that splits that overlap decode each image once.
+    stored: list[tuple[Path, Items]] = field(default_factory=list)
 
     @cached_property
     def content(self) -> Items:

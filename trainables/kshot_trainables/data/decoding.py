@@ -1,0 +1,146 @@
+"""From a picture, however it was saved, to the pixels that a study sees. Workers import this without torch."""
+
+import io
+import math
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from kshot_trainables.data import cores, damage, hashing
+from kshot_trainables.data.splits import Pixels
+from kshot_trainables.settings import Count, Refusal, Settings, some
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+Picture = str | bytes | Pixels  # a file's path, a file's content, or pixels
+Resize = Literal["stretch", "crop"]
+
+MOST_PIXELS = 120_000_000
+# Not all that Pillow reads: for PostScript it would start another program.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_A_CAMERAS_PIXELS, _OVERSAMPLING = 4_000_000, 4
+_PIXELS_OF_A_GIANT, _one_giant_at_a_time = 25_000_000, threading.Lock()
+_TOO_LARGE = f"it is past the limit of {MOST_PIXELS // 10**6} megapixels"
+
+
+class Task(NamedTuple):
+    row: int  # to fill
+    picture: Picture
+    name: str = ""  # for a message, if the picture is no path
+    box: Box | None = None
+    content: bytes | None = None  # the hash that the file had when the data set was scanned
+
+
+class Unreadable(Refusal):
+    def __init__(self, failures: dict[int, str], images: int) -> None:
+        super().__init__(
+            f"{len(failures):,} of {images:,} images cannot be read: {some([*failures.values()])}. Save them again as "
+            "JPEG or PNG, or remove them.",
+            "path",
+        )
+        self.failures = failures  # for each row, the image and the cause
+
+
+class Preprocessing(Settings):
+    """All that decides a picture's pixels."""
+
+    image_size: Count
+    channels: Literal[1, 3] = 3
+    resize: Resize = "stretch"
+    invert: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.image_size, self.image_size, self.channels
+
+    def decode(self, paths: Sequence[str]) -> Pixels:
+        """Loose files, as a study decodes its own."""
+        pixels = np.empty((len(paths), *self.shape), np.uint8)
+        self.fill(pixels, map(Task, range(len(paths)), paths), len(paths))
+        return pixels
+
+    def refuse_unreadable(self, paths: Sequence[str]) -> None:
+        self.fill(None, map(Task, range(len(paths)), paths), len(paths))
+
+    def fill(self, into: Pixels | None, tasks: Iterable[Task], count: int) -> None:
+        """Other processes can help to fill an array that maps a file."""
+        shared = into is None or isinstance(into, np.memmap)
+        if failures := cores.spread(partial(self._fill, into), tasks, count, processes=shared):
+            raise Unreadable(dict(failures), count)
+
+    def _fill(self, into: Pixels | None, tasks: list[Task]) -> list[tuple[int, str]]:
+        failures = []
+        for task in tasks:
+            try:
+                pixels = self._pixels(task)
+            except Exception as error:  # each of Pillow's decoders has exceptions of its own
+                failures.append((task.row, f"{task.name or task.picture!s} ({_cause(error)})"))
+                continue
+            if into is not None:
+                into[task.row] = 255 - pixels if self.invert else pixels
+        return failures
+
+    def _pixels(self, task: Task) -> Pixels:
+        image = _open(task)
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"at {image.width:,} × {image.height:,}, {_TOO_LARGE}")
+        if image.width * image.height > _A_CAMERAS_PIXELS and not task.box:
+            # JPEG can skip the detail that resizing would discard.
+            image.draft(None, (_OVERSAMPLING * self.image_size,) * 2)
+        with _one_giant_at_a_time if image.width * image.height > _PIXELS_OF_A_GIANT else nullcontext():
+            ImageOps.exif_transpose(image, in_place=True)
+            image = self._square(_plain(image, task.box, "RGB" if self.channels == 3 else "L"))
+        return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
+
+    def _square(self, image: Image.Image) -> Image.Image:
+        size, box = self.image_size, None
+        if image.size == (size, size):
+            return image
+        if self.resize == "crop":  # as if the shorter side were scaled first, and the middle then cut in whole pixels
+            scaled = [size * side // min(image.size) for side in image.size]
+            (left, right), (top, bottom) = (
+                [(round((new - size) / 2) + edge) * old / new for edge in (0, size)]
+                for old, new in zip(image.size, scaled, strict=True)
+            )
+            box = (left, top, right, bottom)
+        return image.resize((size, size), Image.Resampling.BICUBIC, box)
+
+
+def _open(task: Task) -> Image.Image:
+    if isinstance(task.picture, np.ndarray):
+        return Image.fromarray(task.picture[..., 0] if task.picture.shape[2:] == (1,) else task.picture)
+    content = hashing.read_bytes(task.picture) if isinstance(task.picture, str) else task.picture
+    if task.content and hashing.content_hash(content) != task.content:
+        raise ValueError("it changed while the data set was being read")
+    try:
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    except (UnidentifiedImageError, KeyError):  # the second from a Pillow that lacks the last format
+        heic = content[4:11] in (b"ftyphei", b"ftypmif")
+        raise ValueError(damage.of_content(content) or ("HEIC is not read" if heic else "it is no image")) from None
+
+
+def _plain(image: Image.Image, box: Box | None, mode: str) -> Image.Image:
+    """Eight bits a channel, and opaque."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # Pillow's own conversion clips at 255
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no standard range")
+    if box:
+        if box[0] + box[2] > 2 * image.width or box[1] + box[3] > 2 * image.height:
+            raise ValueError("its box lies outside it, so it has been resized or cropped already")
+        image = image.crop((max(box[0], 0), max(box[1], 0), min(box[2], image.width), min(box[3], image.height)))
+    if not math.prod(image.size):
+        raise ValueError("it has no pixels")
+    if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return _TOO_LARGE
+    return getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
