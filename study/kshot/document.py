@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,13 +16,14 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from kshot import complaints
 from kshot.errors import InputError
 from kshot_spaces import builtin, paths
-from kshot_trainables.settings import Refusal, choose_from
+from kshot_trainables.settings import Refusal, choose_from, listed
 
 Keys = tuple[str | int, ...]
 
 _TEXT = "tag:yaml.org,2002:str"
-_COLLECTIONS = ("datasets", "methods", "grid", "space")
-_ALWAYS_TEXT = ("name", "description", "path", "baseline")  # `path: 2024.10` is no number
+_LABELLED = ("datasets", "methods")
+COLLECTIONS = (*_LABELLED, "grid", "space")
+_ALWAYS_TEXT = ("name", "description", "path", "baseline", "extends")  # `path: 2024.10` is no number
 
 
 @dataclass
@@ -30,30 +31,78 @@ class Document:
     values: Any
     file: str
     folder: Path = field(default_factory=Path)  # what the paths in it are relative to
+    path: Path | None = None
+    built_in: bool = False
     places: dict[Keys, str] = field(default_factory=dict)
+    folders: dict[Keys, Path] = field(default_factory=dict)  # of the values that come from a file that it extends
     changed: list[Keys] = field(default_factory=list)
 
     def set(self, path: str, value: Any) -> None:
         """Settings merge as a method's own do, a collection is replaced, and null removes an entry of one."""
-        keys = self._expand_space(path)
-        self.places = {known: place for known, place in self.places.items() if known[: len(keys)] != keys}
+        keys, before = self._expand_space(path), self.values
+        old, places = paths.get(self.values, keys), self.places
+        self.places = {known: place for known, place in places.items() if known[: len(keys)] != keys}
         self.places[keys] = f"{self.file}, as changed by --set"
-        labels = paths.get(self.values, keys[:1]) if keys[0] in ("methods", "datasets") else None
-        if isinstance(labels, dict) and keys[1:] and keys[1] not in labels and (keys[2:] or value is None):
-            raise self.error(keys, f"there is no label {keys[1]!r}. {choose_from(keys[1], labels)}")
+        labels = paths.get(self.values, keys[:1]) if keys[0] in _LABELLED else None
+        if isinstance(labels, dict) and keys[1:] and (keys[2:] or value is None):
+            self.refuse_unknown(keys[:2], labels)
         collection, holder = "".join(keys[-2:-1]), paths.get(self.values, keys[:-1])
-        if value is None and collection in _COLLECTIONS and isinstance(holder, dict):
+        if value is None and collection in COLLECTIONS and isinstance(holder, dict):
             self.values = paths.put(self.values, keys[:-1], {k: v for k, v in holder.items() if k != keys[-1]})
-            return
-        leaves = paths.flatten(value) if isinstance(value, dict) and keys[-1] not in _COLLECTIONS else {}
-        self.changed += [(*keys, *leaf.split(".")) for leaf in leaves] or [keys]
-        if keys[-1] not in _COLLECTIONS and collection not in ("grid", "space"):
-            value = paths.merge(paths.get(self.values, keys), value)
-        self.values = paths.put(self.values, keys, value)
+        elif isinstance(labels, dict) and not keys[1:] and isinstance(value, list | str):
+            kept, changes = self.select(keys, labels, list(listed(value)))
+            self.values, self.places = paths.put(self.values, keys, kept), places | self.places
+            for label, change in changes.items():
+                self.set(f"{keys[0]}.{label}", change)
+        else:
+            leaves = paths.flatten(value) if isinstance(value, dict) and keys[-1] not in COLLECTIONS else {}
+            changed = [(*keys, *leaf.split(".")) for leaf in leaves] or [keys]
+            self.changed += changed
+            self.folders = {k: v for k, v in self.folders.items() if all(k[: len(c)] != c for c in changed)}
+            if keys[-1] not in COLLECTIONS and collection not in ("grid", "space"):
+                value = paths.merge(old, value)
+            self.values = paths.put(self.values, keys, value)
+        self.drop_orphans(before, stated={keys[0] for keys in self.changed})
 
-    def folder_of(self, *keys: str) -> Path:
+    def select(self, keys: Keys, entries: dict[str, Any], items: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The entries that a list names, in its order, and the changes of those items that are `label: settings`."""
+        kept: dict[str, Any] = {}
+        changes: dict[str, Any] = {}
+        for position, item in enumerate(items):
+            if isinstance(item, dict):
+                changes |= item
+                within = (*keys, str(position))
+                moved = {k: place for k, place in self.places.items() if k[: len(within)] == within}
+                self.places |= {(*keys, *k[len(within) :]): place for k, place in moved.items()}
+            else:
+                self.refuse_unknown((*keys, str(item)), entries)
+            for label in item if isinstance(item, dict) else [str(item)]:
+                if label in kept:
+                    raise self.error((*keys, label), "this is listed twice. List it once.")
+                kept[label] = entries.get(label)
+        return kept, changes
+
+    def refuse_unknown(self, keys: Keys, entries: dict[str, Any]) -> None:
+        if keys[-1] not in entries:
+            raise self.error(keys, f"there is no label {keys[-1]!r}. {choose_from(keys[-1], entries)}")
+
+    def drop_orphans(self, before: dict[str, Any], stated: Container[str | int]) -> None:
+        """What served only something that a change has removed goes with it. `stated` are the sections just given."""
+        old, new = (values.get("methods") for values in (before, self.values))
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return
+        baseline, search = self.values.get("baseline"), self.values.get("search")
+        if "baseline" not in stated and isinstance(baseline, str) and baseline in old and baseline not in new:
+            self.values = self.values | {"baseline": None}
+        if search is None and before.get("search") is not None:
+            for label in _with_a_search(new):
+                self.values = paths.put(self.values, ["methods", label, "search"], None)
+        elif isinstance(search, dict) and not search.get("space") and _with_a_search(old) and not _with_a_search(new):
+            self.values = self.values | {"search": None}
+
+    def folder_of(self, *keys: str | int) -> Path:
         """What the path at `keys` is relative to."""
-        return self.folder
+        return self.folders.get(keys, self.folder)
 
     def _expand_space(self, path: str) -> tuple[str, ...]:
         """The keys of a path, once any built-in space that it leads into is written out."""
@@ -78,6 +127,10 @@ class Document:
             raise self.error((*keys, *inner), message) from None
 
 
+def _with_a_search(methods: dict[str, Any]) -> list[str]:
+    return [label for label, own in methods.items() if isinstance(own, dict) and own.get("search") is not None]
+
+
 def split(values: Any, path: str) -> list[str]:
     """Split at the dots, except for those within a label or within a key of `grid` or `space`."""
     keys: list[str] = []
@@ -99,8 +152,7 @@ def load(study: str | Path | Mapping[str, Any]) -> Document:
         return Document(dict(study), "the study")
     path, built_in = Path(os.path.expanduser(study)), builtin.files("studies")
     if not path.is_file() and str(study) in built_in:
-        document = read(built_in[str(study)], f"the built-in study {study}")
-        document.folder = Path()
+        document = read_built_in(str(study))
     elif path.is_file():
         document = read(path, str(study))
     else:
@@ -108,7 +160,13 @@ def load(study: str | Path | Mapping[str, Any]) -> Document:
         raise InputError(f"{study} {problem}. {choose_from(study, built_in)}")
     if not isinstance(document.values, dict):
         raise document.error((), "this holds no study. A study has the keys datasets and methods.")
-    document.values.setdefault("name", path.stem)
+    document.values.setdefault("name", str(study) if document.built_in else path.stem)
+    return document
+
+
+def read_built_in(name: str) -> Document:
+    document = read(builtin.files("studies")[name], f"the built-in study {name}")
+    document.folder, document.built_in = Path(), True
     return document
 
 
@@ -126,16 +184,16 @@ def read(path: Path, file: str) -> Document:
         document = parse(path.read_bytes(), file)
     except OSError as error:
         raise InputError(f"{file} cannot be read ({error.strerror}). Check its permissions.") from None
-    document.folder = path.parent
+    document.folder, document.path = path.parent, path
     return document
 
 
-def parse(text: bytes | str, file: str) -> Document:
-    """YAML 1.2, in which 1e-3 is a number and `no` is a word."""
+def parse(text: bytes | str, file: str, keys: Keys = ()) -> Document:
+    """YAML 1.2, in which 1e-3 is a number and `no` is a word. `keys` lead to the text's place in a study."""
     document, yaml = Document(None, file), YAML(typ="safe", pure=True)
     try:
         if (root := yaml.compose(text)) is not None:
-            _survey(root, (), document)
+            _survey(root, keys, document)
             document.values = yaml.constructor.construct_document(root)
     except (YAMLError, ValueError, KeyError) as error:  # the last two from a tag that its value does not fit
         raise InputError(_explain_yaml(error, file)) from None
@@ -148,6 +206,8 @@ def _survey(node: Node, keys: Keys, document: Document) -> None:
     """Note each key's line, refuse a repeated key, and keep labels as they were typed."""
     if isinstance(node, SequenceNode):
         for position, item in enumerate(node.value):
+            if isinstance(item, ScalarNode) and len(keys) == 1 and keys[0] in _LABELLED:
+                item.tag = _TEXT
             _survey(item, (*keys, str(position)), document)
     elif isinstance(node, MappingNode):
         lines: dict[str, int] = {}
@@ -186,4 +246,4 @@ def parse_change(change: str) -> tuple[str, Any]:
     if not (key and equals and text):
         raise InputError(f"--set {change}: write KEY=VALUE, such as train.episodes=500.")
     as_typed = key.rpartition(".")[2] in _ALWAYS_TEXT and (key, text) != ("baseline", "null")
-    return key, text if as_typed else parse(text, f"--set {key}").values
+    return key, text if as_typed else parse(text, f"--set {key}", (key,) if key in _LABELLED else ()).values

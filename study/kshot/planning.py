@@ -12,6 +12,7 @@ from kshot.schedule import Schedule
 from kshot.store import Store
 from kshot.study import Study
 from kshot_trainables.data import cache as data_cache
+from kshot_trainables.data.source import OnDisk
 from kshot_trainables.work import training as training_work
 
 
@@ -26,6 +27,7 @@ class Plan:
     data: pd.DataFrame  # each split, and whether it is decoded already
     work: pd.DataFrame  # each method's runs: done, to do, and how many of those train a backbone
     seconds: float
+    notes: list[str]
 
 
 class _ReadOnly:
@@ -70,4 +72,10 @@ def make_plan(study: Study, store: Store, stages: Path, workers: int) -> Plan:
     ]
     seconds = pace * estimate.makespan(everything, workers)
     machine = describe(study.machine.document())
-    return Plan(study.file.name, store.folder, machine, workers, pd.DataFrame(data), pd.DataFrame(work), seconds)
+    notes = [
+        f"{source.label}: {source.dataset.path} holds no files, so this plan takes the published numbers of classes "
+        "and images. A run needs the files there, or --data."
+        for source in study.sources
+        if source.assumed and isinstance(source.dataset, OnDisk)
+    ]
+    return Plan(study.file.name, store.folder, machine, workers, pd.DataFrame(data), pd.DataFrame(work), seconds, notes)

@@ -57,14 +57,13 @@ class Recipe:
 
     def folder_of(self, *keys: str) -> Path:
         """What the path in the method's setting at `keys` is relative to."""
-        swept = (
-            (*section, path)
-            for section, listed in [(self.search_keys("space"), self.dimensions), (("grid",), self.file.grid)]
-            for path in listed
-            if paths.within(".".join(keys), path)
-        )
+        layers = [(self.search_keys("space"), list(self.dimensions)), (("grid",), list(self.file.grid))]
+        for section, swept in layers:
+            for path in swept:
+                if paths.within(".".join(keys), path):
+                    return self.document.folder_of(*section, path)
         own = paths.get(self.own, keys) is not paths.ABSENT
-        return self.document.folder_of(*map(str, next(swept, ("methods", self.label, *keys) if own else keys)))
+        return self.document.folder_of(*(("methods", self.label) if own else ()), *keys)
 
     def search_setting(self, setting: str) -> Any:
         own = getattr(self.own_search, setting)

@@ -40,6 +40,10 @@ def _one_line(label: str) -> str:
     return label
 
 
+def _already_applied(_: str) -> str:
+    raise Refusal("--set cannot change what a study extends. Write it in the file.")
+
+
 Several = Annotated[list[T], BeforeValidator(listed), Field(min_length=1), AfterValidator(_distinct)]
 Label = Annotated[str, StringConstraints(max_length=100), AfterValidator(_one_line)]
 Objective = Annotated[str, AfterValidator(metric_text)]
@@ -117,6 +121,7 @@ class Resources(Settings):
 
 
 class StudyFile(Settings):
+    extends: Annotated[str, AfterValidator(_already_applied)] | None = None
     name: Label = "study"
     description: str = ""
     datasets: Annotated[

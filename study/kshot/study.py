@@ -7,15 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kshot import checks, idle
-from kshot import document as documents
+from kshot import checks, extension, idle
 from kshot.arm import Arm
 from kshot.document import Document
 from kshot.recipe import recipes
 from kshot.schema import StudyFile
 from kshot.sources import Source, scan
 from kshot_reports.words import count
-from kshot_spaces import paths
 from kshot_trainables import plugins
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.hardware import Gpus, Machine
@@ -52,15 +50,15 @@ def prepare(
     data: Path | None,
     changes: Mapping[str, Any],
     gpus: Callable[[], Gpus] | None = None,
+    *,
+    planning: bool = False,
 ) -> Study:
-    """`gpus` gives those of a cluster."""
-    document = documents.load(study)
-    plugins.look_in(document.folder.absolute(), Path.cwd())
+    """`gpus` gives those of a cluster. For `planning`, a benchmark's files may be absent."""
+    document = extension.load(study)
+    folders = dict.fromkeys([document.folder, *document.folders.values(), Path.cwd()])
+    plugins.look_in(*(folder.absolute() for folder in folders))
     for path, value in changes.items():
         document.set(path, value)
-    if changes.get("search", ...) is None and isinstance(document.values.get("methods"), dict):
-        for label in document.values["methods"]:  # with no search, a method's own has nothing to change
-            document.values = paths.put(document.values, ["methods", label, "search"], None)
     document.values = {key: value for key, value in document.values.items() if value is not None}  # emptied sections
     with document.blame():
         file = StudyFile.model_validate(document.values)
@@ -68,7 +66,7 @@ def prepare(
     idle.check(document, file, points)
     with document.blame():
         machine = Machine.choose(file.device, file.precision, gpus() if gpus else None)
-    sources = scan(document, file, data)
+    sources = scan(document, file, data, planning=planning)
     arms = [Arm(source, recipe, point, machine) for source in sources for recipe, point in points]
     for arm in arms:
         checks.check_arm(arm)
