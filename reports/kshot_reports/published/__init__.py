@@ -1,0 +1,1 @@
+"""The papers' figures and claims, and how stored results stand to them."""

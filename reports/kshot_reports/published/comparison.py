@@ -1,0 +1,68 @@
+"""All verdicts of a report, as values and as lines of its CSV files."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kshot_reports.published.claims import Ruling, rulings
+from kshot_reports.published.departures import Departure
+from kshot_reports.published.measured import Data
+from kshot_reports.published.papers import papers
+from kshot_reports.published.verdicts import Verdict, verdicts
+
+FIGURE_COLUMNS = [
+    *("dataset", "method", "task", "way", "shot", "metric", "mean", "ci95"),
+    *("paper", "source", "published_method", "paper_best", "published", "published_ci95"),
+    *("difference", "difference_ci95", "verdict", "why"),
+]
+CLAIM_COLUMNS = [
+    *("dataset", "paper", "claim", "verdict", "provisional", "why"),
+    *("comparison", "task", "way", "shot", "metric", "difference", "ci95", "p", "p_holm", "seeds", "outcome"),
+]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    verdicts: list[Verdict] = field(default_factory=list)
+    rulings: list[Ruling] = field(default_factory=list)
+
+    def figure_lines(self) -> list[list[Any]]:
+        return [
+            [
+                *(each.dataset, each.label, *each.figure.cell, each.mean, each.ci95),
+                *(each.paper, each.source, each.figure.method, each.best, each.figure.value, each.figure.ci95),
+                *(each.difference, each.difference_ci95, each.word, why(each.departures)),
+            ]
+            for each in self.verdicts
+        ]
+
+    def claim_lines(self) -> list[list[Any]]:
+        return [
+            [
+                *(ruling.dataset, ruling.paper, ruling.claim, ruling.word),
+                *(bool(ruling.departures), why(ruling.departures), text, *cell),
+                *(difference.mean, difference.ci95, difference.p, corrected, difference.seeds, word),
+            ]
+            for ruling in self.rulings
+            for (text, cell, difference, _), corrected, word in zip(
+                ruling.contrasts, ruling.corrected, ruling.words, strict=True
+            )
+        ]
+
+
+def why(departures: Iterable[Departure]) -> str:
+    return "; ".join(departure.text for departure in departures)
+
+
+def concerned(dataset_type: str, study: str) -> bool:
+    """Whether the papers have anything to say of a data set in a study."""
+    built_in = study.startswith(("thesis-", "roy-"))
+    return built_in or any(dataset_type in paper.benchmarks for paper in papers())
+
+
+def compare(datasets: list[Data]) -> Comparison:
+    pairs = [(data, paper) for data in datasets for paper in papers()]
+    return Comparison(
+        [verdict for pair in pairs for verdict in verdicts(*pair)],
+        [ruling for pair in pairs for ruling in rulings(*pair)],
+    )
