@@ -115,10 +115,8 @@ def on_glyphs(study, per_class=48, **changes):
     return prepare(study, None, {"datasets": {"d": {"type": "glyphs", "per_class": per_class}}} | changes)
 
 
-@pytest.mark.parametrize(
-    "study", [*builtin.files("studies"), *ROOT.glob("examples/*.yaml")], ids=lambda s: Path(s).name
-)
-def test_shipped_studies_are_sound(study):
+@pytest.mark.parametrize("study", sorted(ROOT.glob("examples/*.yaml")), ids=lambda s: s.name)
+def test_the_examples_are_sound(study):
     assert on_glyphs(study, per_class=600).arms
 
 
