@@ -174,7 +174,7 @@ def test_a_shot_matched_method_takes_each_column_from_the_model_trained_for_it(s
     }
     values = run(study, tmp_path).seeds.groupby(["method", "shot"]).value.agg(tuple)
     assert (values["Matched", 1], values["Matched", 2]) == (values["One", 1], values["Two", 2])
-    [line] = [line for line in (tmp_path / "report/tables.md").read_text().splitlines() if "Matched" in line]
+    line = next(line for line in (tmp_path / "report/tables.md").read_text().splitlines() if "Matched" in line)
     assert line.count("±") == 2
 
 

@@ -27,7 +27,7 @@ def to_unit(pixels: Tensor) -> Tensor:
     return images if images.is_floating_point() else images.float().div_(255)
 
 
-def augment(images: Tensor, settings: Augmentation, seed: int) -> Tensor:
+def augment(images: Tensor, settings: Augmentation, seed: Tensor | int) -> Tensor:
     """Float [B, C, H, W] in [0, 1], each image with its own random crop, flip and colours."""
     if settings.crop == 1 and not settings.flip and not settings.jitter:
         return images

@@ -16,6 +16,7 @@ from kshot_trainables.settings import Refusal, Settings
 
 Device = Literal["cpu", "cuda"]
 Precision = Literal["bf16", "float32"]
+CudaKernels = Literal["stock", "tuned"]
 
 
 class Gpus(NamedTuple):
@@ -33,10 +34,15 @@ class Machine(Settings):
 
     device: Device
     precision: Precision
+    cuda_kernels: CudaKernels = "stock"
 
     @classmethod
     def choose(
-        cls, device: Device | Literal["auto"], precision: Precision | Literal["auto"], gpus: Gpus | None = None
+        cls,
+        device: Device | Literal["auto"],
+        precision: Precision | Literal["auto"],
+        gpus: Gpus | None = None,
+        cuda_kernels: CudaKernels = "stock",
     ) -> Self:
         """`gpus` are those of a cluster. By default they are this machine's."""
         gpus = gpus or (Gpus.here() if device != "cpu" else Gpus(present=False, bf16=False))
@@ -47,7 +53,7 @@ class Machine(Settings):
         if precision == "auto":
             native = gpus.bf16 if device == "cuda" else torch.cpu._is_avx512_bf16_supported()
             precision = "bf16" if native else "float32"
-        return cls(device=device, precision=precision)
+        return cls(device=device, precision=precision, cuda_kernels=cuda_kernels if device == "cuda" else "stock")
 
     @property
     def torch_device(self) -> torch.device:
@@ -62,7 +68,7 @@ class Machine(Settings):
 
 
 @cache
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, and faulting them in again is half of a training step."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4
@@ -74,7 +80,7 @@ def _keep_freed_memory() -> None:
 @contextmanager
 def repeatable(device: Device) -> Iterator[None]:
     """One thread, so that sums do not depend on the core count, and deterministic kernels."""
-    _keep_freed_memory()
+    keep_freed_memory()
     with ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)

@@ -10,10 +10,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kshot_trainables.files import atomic
@@ -42,6 +43,17 @@ def _reserve(file: IO[bytes], size: int, path: Path) -> None:
 
 
 @contextmanager
+def writing_array(path: Path, shape: tuple[int, ...], dtype: type) -> Iterator[NDArray[Any]]:
+    """Yield a mapped array to fill, which other processes can map too, and which becomes `path` once it is whole."""
+    with atomic(path) as partial:
+        table = np.lib.format.open_memmap(partial, "w+", dtype, tuple(shape))
+        with partial.open("rb+") as file:
+            _reserve(file, partial.stat().st_size, path)
+        yield table
+        table.flush()
+
+
+@contextmanager
 def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool = True) -> Iterator[Tensor]:
     """Yield a table to fill, which becomes `path` once it is whole or, if not kept, lasts as long as the tensor."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,12 +62,8 @@ def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: boo
             _reserve(file, math.prod(shape) * dtype.itemsize, path)
             yield torch.from_numpy(np.memmap(file, _STORED_AS[dtype], "w+", shape=tuple(shape))).view(dtype)
         return
-    with atomic(path) as partial:
-        table = np.lib.format.open_memmap(partial, "w+", _STORED_AS[dtype], tuple(shape))
-        with partial.open("rb+") as file:
-            _reserve(file, partial.stat().st_size, path)
+    with writing_array(path, shape, _STORED_AS[dtype]) as table:
         yield torch.from_numpy(table).view(dtype)
-        table.flush()
 
 
 def resident(table: Tensor, device: torch.device) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Literal, cast
 
 import torch
@@ -13,6 +14,10 @@ from kshot_trainables.episodes import BatchSampler, Episodes, Sampler
 from kshot_trainables.settings import Count, NonNegative, Positive, Refusal, Settings, Share, Whole
 
 VERSION = 1
+
+# Of one episode and a seed for whatever else is random in its step. In a CUDA graph, the seed is a tensor.
+LossOf = Callable[[Episodes, Any], Tensor]
+Backward = Callable[[LossOf, Episodes, Any], Tensor]
 
 
 class Diverged(ArithmeticError):
@@ -54,6 +59,13 @@ class Optimisation(Optimiser):
     episodes: Annotated[Whole, Field(ge=0)] = 2000
 
 
+def _backward(optimizer: torch.optim.Optimizer, loss_of: LossOf, episode: Episodes, seed: int | Tensor) -> Tensor:
+    optimizer.zero_grad()
+    loss = loss_of(episode, seed)
+    loss.backward()
+    return loss.detach()
+
+
 class Loop:
     """One step an episode. Step *i* depends on the weights and *i* alone, however the steps are grouped."""
 
@@ -80,12 +92,10 @@ class Loop:
             if settings.optimizer == "adam"
             else torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
         )
+        self.backward: Backward = partial(_backward, self.optimizer)
 
-    def run(self, start: int, stop: int, loss_of: Callable[[Episodes, int], Tensor]) -> list[float]:
-        """Take steps `start` to `stop` and return their losses, which are read from the device only once.
-
-        `loss_of` takes one episode and a seed for whatever else is random in its step.
-        """
+    def run(self, start: int, stop: int, loss_of: LossOf) -> list[float]:
+        """Take steps `start` to `stop` and return their losses, which are read from the device only once."""
         episodes, losses = self.sampler.draw(start, stop), []
         for at, step in enumerate(range(start, stop)):
             scale = self.settings.schedule.scale(step, self.steps)
@@ -93,11 +103,8 @@ class Loop:
                 group["lr"] = self.settings.lr * scale * group["factor"]
             seed = randomness.stream(self.sampler.seed, step)
             with randomness.seeded(seed, episodes.query.device):
-                loss = loss_of(episodes[at : at + 1], seed)
-            self.optimizer.zero_grad()
-            loss.backward()
+                losses.append(self.backward(loss_of, episodes[at : at + 1], seed))
             self.optimizer.step()
-            losses.append(loss.detach())
         values = torch.stack(losses).tolist()
         for step, value in enumerate(values, start + 1):
             if not math.isfinite(value):

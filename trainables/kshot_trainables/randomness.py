@@ -34,7 +34,7 @@ def at(seed: Tensor | int, position: Tensor) -> Tensor:
     return bits ^ _shift(bits, 31)
 
 
-def draws(seed: int, start: int, stop: int, device: torch.device) -> Tensor:
+def draws(seed: Tensor | int, start: int, stop: int, device: torch.device) -> Tensor:
     """Draws `start` to `stop` of a stream, 64 bits each."""
     return at(seed, torch.arange(start, stop, device=device))
 

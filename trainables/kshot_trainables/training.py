@@ -1,10 +1,13 @@
 """Training a backbone: with its joint parts on episodes, or first by cross-entropy on batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from kshot_trainables import randomness
@@ -12,10 +15,12 @@ from kshot_trainables.augmentation import Augmentation, augment, to_unit
 from kshot_trainables.episodes import BatchSampler, Episodes, Rows, Sampler
 from kshot_trainables.evaluation import embed, evaluate
 from kshot_trainables.hardware import Machine
+from kshot_trainables.layers.block import PooledBlock
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
 from kshot_trainables.optimisation import Loop, Optimiser
 from kshot_trainables.parts import Dimensions
+from kshot_trainables.replay import Replay
 from kshot_trainables.result import Curve
 from kshot_trainables.training_settings import Train
 
@@ -24,6 +29,7 @@ VERSION = 1
 # Steps run in blocks of a fraction of a second. Only progress and checkpoints depend on the size.
 _PIXELS_IN_A_BLOCK = {"cpu": 2**20, "cuda": 2**29}
 _POINTS_ON_A_CURVE = 100
+_PIXELS_THAT_REPAY_COMPILING = 2**35  # 8,000 30-way 5-shot episodes at 84 px
 
 
 @dataclass
@@ -53,6 +59,12 @@ class Selection:
     seed: int
 
 
+def _embed(model: Model, machine: Machine, augmentation: Augmentation, pixels: Tensor, seed: Tensor | int) -> Tensor:
+    images = augment(to_unit(pixels), augmentation, seed)
+    with machine.autocast():
+        return model.embed(images)
+
+
 class Trainer:
     """It is given the training and validation images, and no others."""
 
@@ -68,11 +80,25 @@ class Trainer:
         selection: Selection | None = None,
     ) -> None:
         self.model, self.machine, self.images = model, machine, images
-        self.augmentation, self.selection = augmentation, selection
+        self.selection = selection
         self.loop = Loop(model, optimiser, steps, sampler)
         self.history = History()
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
         self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()
+        self._embed: Callable[[Tensor, Tensor | int], Tensor] = partial(_embed, model, machine, augmentation)
+        if machine.cuda_kernels == "tuned":
+            self._tune()
+
+    def _tune(self) -> None:
+        import_module("kshot_trainables.layers.first_block_triton")  # the compiler cannot register operators as it goes
+        for block in self.model.modules():
+            if isinstance(block, PooledBlock):
+                block.triton = True
+        if self.loop.steps * self.pixels_in_a_step >= _PIXELS_THAT_REPAY_COMPILING:
+            torch.compiler.reset()  # what a worker compiled for earlier jobs must not decide what this one runs
+            options = {"deterministic": True, "fallback_random": True}
+            self._embed = torch.compile(self._embed, dynamic=False, options=options)  # type: ignore[call-overload]
+        self.loop.backward = Replay(self.loop.backward, self.model)
 
     @classmethod
     def on_episodes(
@@ -122,10 +148,8 @@ class Trainer:
             else:
                 self.history.best_weights = self.model.weights("joint")
 
-    def loss(self, episode: Episodes, seed: int) -> Tensor:
-        images = augment(to_unit(self.images.take(episode.rows())), self.augmentation, seed)
-        with self.machine.autocast():
-            embeddings = self.model.embed(images)
+    def loss(self, episode: Episodes, seed: Tensor | int) -> Tensor:
+        embeddings = self._embed(self.images.take(episode.rows()), seed)
         return self.model.loss(episode.inputs(embeddings), episode)
 
     def _validate(self, selection: Selection) -> None:

@@ -2,6 +2,8 @@ from typing import ClassVar
 
 from torch import nn
 
+from kshot_trainables.layers.block import PooledBlock
+from kshot_trainables.layers.winograd import Conv3x3
 from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
 
 _WIDTH, _BLOCKS = 64, 4
@@ -9,8 +11,8 @@ _WIDTH, _BLOCKS = 64, 4
 
 def conv_block(channels: int, *, pool: bool = True, padding: int = 1) -> nn.Sequential:
     # ReLU commutes with the pool, and after it has a quarter of the values to touch.
-    return nn.Sequential(
-        nn.Conv2d(channels, _WIDTH, 3, padding=padding, bias=False),
+    return (PooledBlock if pool else nn.Sequential)(
+        Conv3x3(channels, _WIDTH, padding),
         nn.BatchNorm2d(_WIDTH),
         nn.MaxPool2d(2) if pool else nn.Identity(),
         nn.ReLU(inplace=True),
@@ -19,6 +21,8 @@ def conv_block(channels: int, *, pool: bool = True, padding: int = 1) -> nn.Sequ
 
 class Conv64(Backbone):
     """Four blocks of convolution, BatchNorm, ReLU and max-pool, flattened (Vinyals et al. 2016)."""
+
+    version = 2
 
     class Settings(BackboneSettings):
         smallest_image: ClassVar[int] = 2**_BLOCKS

@@ -3,6 +3,7 @@ from typing import ClassVar, Literal
 from torch import nn
 
 from kshot_trainables.backbones.pooling import GlobalAverage
+from kshot_trainables.layers.winograd import tile_convolutions
 from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
 
 
@@ -13,6 +14,7 @@ class _Settings(BackboneSettings):
 class _ResNet(Backbone):
     """torchvision's network, with random weights and without its classifier."""
 
+    version = 2
     block: ClassVar[str] = "BasicBlock"
     depths: ClassVar[tuple[int, ...]]
 
@@ -21,6 +23,7 @@ class _ResNet(Backbone):
 
         super().__init__(settings, dimensions)
         network = resnet.ResNet(getattr(resnet, self.block), self.depths, zero_init_residual=True)
+        tile_convolutions(network)
         large = settings.stem == "imagenet"
         size, stride = (7, 2) if large else (3, 1)
         first = nn.Conv2d(dimensions.channels, 64, size, stride, size // 2, bias=False)

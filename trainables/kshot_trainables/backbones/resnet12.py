@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kshot_trainables.backbones.pooling import GlobalAverage
+from kshot_trainables.layers.winograd import Conv3x3
 from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
 from kshot_trainables.settings import Count, Share
 
@@ -16,6 +17,8 @@ _SLOPE = 0.1
 
 class ResNet12(Backbone):
     """The ResNet-12 of MetaOptNet and FEAT, with DropBlock in its last two blocks (Lee et al. 2019)."""
+
+    version = 2
 
     class Settings(BackboneSettings):
         smallest_image: ClassVar[int] = 2 ** len(_WIDTHS)
@@ -37,7 +40,10 @@ class ResNet12(Backbone):
 
 
 def _conv(channels: int, width: int, size: int) -> list[nn.Module]:
-    return [nn.Conv2d(channels, width, size, padding=size // 2, bias=False), nn.BatchNorm2d(width)]
+    return [
+        Conv3x3(channels, width) if size == 3 else nn.Conv2d(channels, width, size, bias=False),
+        nn.BatchNorm2d(width),
+    ]
 
 
 class _Block(nn.Module):

@@ -2,10 +2,10 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from kshot_trainables.backbones.conv64 import conv_block
 from kshot_trainables.episodes import UNKNOWN, Episodes
+from kshot_trainables.layers.winograd import Conv3x3, convolve
 from kshot_trainables.one_class import own_class
 from kshot_trainables.parts import Dimensions, Head, HeadSettings, Outputs, WeightedSettings
 from kshot_trainables.settings import Width
@@ -15,6 +15,8 @@ _VALUES_IN_A_BATCH = {"cpu": 2**20, "cuda": 2**28}
 
 class RelationNet(Head):
     """Relation Networks: a small network scores a prototype's map joined to a query's (Sung et al. 2018)."""
+
+    version = 2
 
     class Settings(HeadSettings, WeightedSettings):
         learns: ClassVar[bool] = True
@@ -32,7 +34,7 @@ class RelationNet(Head):
             blocks.append(conv_block(inputs, pool=side > 1, padding=padding))
             side = max(1, side // 2)
         first, *rest = blocks[0]
-        assert isinstance(first, nn.Conv2d)
+        assert isinstance(first, Conv3x3)
         self.first = first
         hidden, last = nn.Linear(64 * side**2, settings.width), nn.Linear(settings.width, 1)
         # Most pairs are unrelated. From a score of one half, the first steps push every pair down, which often
@@ -45,7 +47,7 @@ class RelationNet(Head):
     def _convolve(self, flat: Tensor, weight: Tensor) -> Tensor:
         """[E, M, height × width × channels] -> [E, M, height, width, 64]."""
         maps = flat.reshape(-1, *self.map_shape).permute(0, 3, 1, 2)
-        return F.conv2d(maps, weight, padding=self.first.padding).permute(0, 2, 3, 1).unflatten(0, flat.shape[:2])
+        return convolve(maps, weight, self.first.margin).permute(0, 2, 3, 1).unflatten(0, flat.shape[:2])
 
     def forward(self, outputs: Outputs) -> Tensor:
         # A convolution of joined maps is a sum of two, so each map is convolved once and not once for each pair.

@@ -1,0 +1,1 @@
+"""Layers that compute what torch's own do, in less time."""
