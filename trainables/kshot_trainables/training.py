@@ -96,8 +96,8 @@ class Trainer:
                 block.triton = True
         if self.loop.steps * self.pixels_in_a_step >= _PIXELS_THAT_REPAY_COMPILING:
             torch.compiler.reset()  # what a worker compiled for earlier jobs must not decide what this one runs
-            options = {"deterministic": True, "fallback_random": True}
-            self._embed = torch.compile(self._embed, dynamic=False, options=options)  # type: ignore[call-overload]
+            options: dict[str, Any] = {"deterministic": True, "fallback_random": True}
+            self._embed = torch.compile(self._embed, dynamic=False, options=options)
         self.loop.backward = Replay(self.loop.backward, self.model)
 
     @classmethod

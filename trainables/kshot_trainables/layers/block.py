@@ -67,5 +67,5 @@ class PooledBlock(nn.Sequential):
 
             return _first(maps, conv, self[1], first_block_triton)
         if self.triton or not maps.is_cpu:
-            return super().forward(maps)
+            return super().forward(maps)  # type: ignore[no-untyped-call]
         return _first(maps, conv, self[1], first_block_chunks) if first else _later(maps, conv, self[1])

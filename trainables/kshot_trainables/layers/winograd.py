@@ -75,7 +75,7 @@ def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Te
     spread = (transforms.filter @ filters.reshape(9, -1)).view(-1, *filters.shape[2:])
     result = maps.new_empty(images, height + 2 * padding - 2, width + 2 * padding - 2, filters.shape[3])
     gradient = None if along is None else torch.zeros_like(spread)
-    size = math.ceil(max(_TILES_IN_A_CHUNK, 2 * filters.shape[2]) / _tiles(*result.shape[1:3], side))
+    size = math.ceil(max(_TILES_IN_A_CHUNK, 2 * filters.shape[2]) / _tiles(result.shape[1], result.shape[2], side))
     for start in range(0, images, size):
         chunk = slice(start, start + size)
         windows = _both_ways(transforms.window, _cut(maps[chunk], side, padding, 2))
