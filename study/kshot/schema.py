@@ -18,6 +18,8 @@ from kshot_trainables.training_settings import Train
 
 T = TypeVar("T")
 
+MOST_SEEDS = 1000
+
 
 def _distinct(values: list[T]) -> list[T]:
     for position, value in enumerate(values):
@@ -26,11 +28,11 @@ def _distinct(values: list[T]) -> list[T]:
     return values
 
 
-def _seeds(given: Any) -> Any:
+def read_seeds(given: Any) -> Any:
     if isinstance(given, list):
         return given
-    if isinstance(given, bool) or not str(given).isdecimal() or not 1 <= int(given) <= 1000:
-        raise Refusal(f"{given} is no number of seeds. Write 1 to 1000, or a list such as [5, 6, 7].")
+    if isinstance(given, bool) or not str(given).isdecimal() or not 1 <= int(given) <= MOST_SEEDS:
+        raise Refusal(f"{given} is no number of seeds. Write 1 to {MOST_SEEDS}, or a list such as [5, 6, 7].")
     return list(range(int(given)))
 
 
@@ -132,7 +134,9 @@ class StudyFile(Settings):
     methods: Annotated[dict[Label, dict[str, Any]], Field(min_length=1)]
     baseline: Label | None = None
     test: TestSection = TestSection()
-    seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(_seeds)] = Field(default=[0, 1, 2, 3, 4])
+    seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(read_seeds)] = Field(
+        default=[0, 1, 2, 3, 4]
+    )
     grid: dict[str, Several[Any]] = Field(default_factory=dict)
     search: SearchSection | None = None
     device: Device | Literal["auto"] = "auto"
