@@ -31,7 +31,9 @@ _METRIC = "|".join(f"{task}/([0-9]+way-)?([0-9]+shot/)?({'|'.join(names)})" for 
 
 
 def _either(*options: Json) -> Json:
-    return {"anyOf": list(options)}
+    """Flat, since editors explain a nested choice badly."""
+    flat = [each for option in options for each in (option["anyOf"] if list(option) == ["anyOf"] else [option])]
+    return {"anyOf": [each for at, each in enumerate(flat) if each not in flat[:at]]}
 
 
 def _ref(name: str) -> Json:
@@ -74,7 +76,9 @@ def _tidy(node: Any) -> Any:
             tidied[key] = {name: _tidy(each) for name, each in value.items()}
         elif key == "part":
             tidied |= _ref(value)
-        elif key not in ("title", "description", "format") and not (key == "default" and isinstance(value, dict)):
+        elif key not in ("title", "description", "format") and not (
+            key == "default" and isinstance(value, dict | None)
+        ):
             tidied[_BOUNDS.get(key, key)] = _tidy(value)
     if "maximize" in tidied.get("properties", {}):
         tidied["properties"]["maximize"] = _either({"type": "string", "pattern": f"^({_METRIC})$"}, _NULL)
@@ -102,11 +106,15 @@ def _collection(entry: Json) -> Json:
 
 def generate() -> Json:
     parts = {kind: {n: catalogue.settings_of(kind, n) for n in names} for kind, names in catalogue.CATALOGUE.items()}
-    models = dict.fromkeys([StudyFile, Method, MethodSearch, *(m for each in parts.values() for m in each.values())])
+    models: list[type[settings.Settings]] = [StudyFile, Method, MethodSearch]
+    models += [model for named in parts.values() for model in named.values()]
     refs, whole = models_json_schema([(model, "validation") for model in models], schema_generator=_AsWritten)
     definitions = {name: _tidy(definition) for name, definition in whole["$defs"].items()}
     for kind, named in parts.items():
-        definitions[kind.replace(" ", "_")] = _part(kind, {name: refs[m, "validation"] for name, m in named.items()})
+        slot = kind.replace(" ", "_")
+        for name, model in named.items():
+            definitions[f"{slot}.{name}"] = definitions[refs[model, "validation"]["$ref"].rpartition("/")[2]]
+        definitions[slot] = _part(kind, {name: _ref(f"{slot}.{name}") for name in named})
 
     kinds = definitions["Schedule"]["properties"]["type"]["enum"]
     definitions["Schedule"] = _either({"enum": kinds}, definitions["Schedule"])
@@ -135,6 +143,7 @@ def generate() -> Json:
             "methods": {"type": "object", "minProperties": 1, "additionalProperties": {"type": "object"}},
         },
     }
+    everything = json.dumps([keys, definitions])
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "kshot study file, format 1",
@@ -142,7 +151,7 @@ def generate() -> Json:
         "properties": {key: _either(value, _NULL) for key, value in keys.items()},  # a section may be emptied
         "if": {"required": ["extends"]},
         "else": whole_study,
-        "$defs": definitions,
+        "$defs": {name: each for name, each in definitions.items() if f'"#/$defs/{name}"' in everything},
     }
 
 

@@ -10,7 +10,7 @@ from kshot_spaces.search import Sampler
 from kshot_spaces.space import Dimension, in_order
 from kshot_trainables import catalogue
 from kshot_trainables.data.source import DataSet
-from kshot_trainables.hardware import Device, Precision
+from kshot_trainables.hardware import CudaKernels, Device, Precision
 from kshot_trainables.parts import BackboneSettings
 from kshot_trainables.settings import Count, Refusal, Settings, Share, Way, Whole, choose_from, listed
 from kshot_trainables.tasks import PROTOCOLS, AnyTest, Noise, Protocol, ProtocolTest, Task, Test, metric_text
@@ -141,6 +141,7 @@ class StudyFile(Settings):
     search: SearchSection | None = None
     device: Device | Literal["auto"] = "auto"
     precision: Precision | Literal["auto"] = "auto"
+    cuda_kernels: CudaKernels = "stock"
     resources: Resources = Resources()
 
     @model_validator(mode="after")

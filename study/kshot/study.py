@@ -65,7 +65,7 @@ def prepare(
     points = [(recipe, point) for recipe in recipes(document, file) for point in recipe.grid_points()]
     idle.check(document, file, points)
     with document.blame():
-        machine = Machine.choose(file.device, file.precision, gpus() if gpus else None)
+        machine = Machine.choose(file.device, file.precision, gpus() if gpus else None, file.cuda_kernels)
     sources = scan(document, file, data, planning=planning)
     arms = [Arm(source, recipe, point, machine) for source in sources for recipe, point in points]
     for arm in arms:
