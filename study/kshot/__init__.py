@@ -1,6 +1,19 @@
 """Hyperparameter and reproducibility studies in few-shot image classification."""
 
-from kshot.api import IncompleteStudyWarning, check_cluster, plan, report, run, status, ui, verify
+from kshot.api import (
+    IncompleteStudyWarning,
+    check_cluster,
+    check_part,
+    export,
+    load,
+    plan,
+    predict,
+    report,
+    run,
+    status,
+    ui,
+    verify,
+)
 from kshot.api import list as list  # not in __all__, where it would hide the built-in
 from kshot.errors import Halted, InputError
 
@@ -9,7 +22,11 @@ __all__ = [
     "IncompleteStudyWarning",
     "InputError",
     "check_cluster",
+    "check_part",
+    "export",
+    "load",
     "plan",
+    "predict",
     "report",
     "run",
     "status",

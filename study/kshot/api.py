@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from kshot.execution import Execution
+    from kshot.exporting import Exported
+    from kshot.packing import Choice
     from kshot.planning import Plan
+    from kshot.prediction import Pictures, Predictor, Support
     from kshot.results import Results
     from kshot.standing import Status
     from kshot.verification import Verification
@@ -71,7 +74,7 @@ def plan(
     """What `run` would do with the same arguments, and about how long it would take."""
     from kshot.planning import make_plan
 
-    with _prepare(study, out, data, set, cache, runner, workers, address) as execution:
+    with _prepare(study, out, data, set, cache, runner, workers, address, planning=True) as execution:
         return make_plan(execution.study, execution.store, execution.stages, execution.site.allocation.workers)
 
 
@@ -125,6 +128,111 @@ def verify(
         return verification.verify(store, runs, _absolute(data) if data else None, cluster)
 
 
+def load(
+    model: str | Path,
+    *,
+    method: str | None = None,
+    dataset: str | None = None,
+    seed: int | None = None,
+    cache: str | Path | None = None,
+    data: str | Path | None = None,
+    parts: str | Path | None = None,
+) -> Predictor:
+    """A model to predict with, from a study's folder or from a file that `export` wrote.
+
+    `method`, `dataset` and `seed` choose among a folder's runs. `parts` is the folder of the model's own parts.
+    """
+    from kshot.store import Store
+
+    path, options = _absolute(model), (method, dataset, seed, cache, data)
+    if not (is_file := os.path.isfile(path)):  # noqa: PTH113 (Path raises if the name is too long)
+        Store(path).index()  # refuses a folder that is no study, before the slow imports
+    from kshot import prediction
+
+    if is_file:
+        if any(option is not None for option in options):
+            raise InputError(f"{path} holds one model. Leave out --method, --dataset, --seed, --cache and --data.")
+        return prediction.open_file(path, _absolute(parts) if parts else None)
+    from kshot.packing import pack
+
+    with prediction.refusing():
+        return prediction.open_trusted(pack(Store(path), _choice(*options, parts)))
+
+
+def predict(
+    model: str | Path,
+    *,
+    support: Support,
+    images: Pictures,
+    csv: str | Path | None = None,
+    method: str | None = None,
+    dataset: str | None = None,
+    seed: int | None = None,
+    cache: str | Path | None = None,
+    data: str | Path | None = None,
+    parts: str | Path | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Label images against a support set, with the model that `load` gives: `path, label, score, unknown`.
+
+    `support` is a folder of class folders, a folder of one class's images, or a mapping from names to images.
+    `images` is an image, a folder, or a list of them.
+    """
+    from kshot import terminal
+
+    with terminal.messages(progress):
+        predictor = load(model, method=method, dataset=dataset, seed=seed, cache=cache, data=data, parts=parts)
+        from kshot import prediction
+
+        if csv:
+            prediction.check_csv(_absolute(csv))
+        frame = predictor.predict(support, images)
+        if csv:
+            prediction.write_csv(_absolute(csv), frame)
+        return frame
+
+
+def export(
+    folder: str | Path,
+    *,
+    to: str | Path,
+    method: str | None = None,
+    dataset: str | None = None,
+    seed: int | None = None,
+    cache: str | Path | None = None,
+    data: str | Path | None = None,
+    parts: str | Path | None = None,
+    mlflow: bool = True,
+    progress: bool = True,
+) -> Exported:
+    """Write one of a study's models to a safetensors file that `load` and `predict` take, and log it to MLflow."""
+    from kshot import terminal
+    from kshot.store import Store
+
+    (store := Store(Path(folder))).index()  # refuses a folder that is no study, before the slow imports
+    from kshot import exporting
+
+    with terminal.messages(progress):
+        return exporting.export(store, _choice(method, dataset, seed, cache, data, parts), _absolute(to), mlflow=mlflow)
+
+
+def check_part(folder: str | Path = ".", *, train: Mapping[str, Any] | None = None, **slots: Any) -> None:
+    """Raise `AssertionError` if a part of one's own breaks the contract that the built-in ones keep.
+
+    `slots` are written as in a study file, such as `head="nearest:Minkowski"`; its module is in `folder`. `train`
+    changes the short training on toy images from which it must learn.
+    """
+    from kshot.prediction import refusing
+    from kshot_trainables import contract, hardware, plugins
+
+    plugins.look_in(_absolute(folder))
+    with refusing():
+        case = contract.Case(slots, dict(train or {}))
+        case.method  # noqa: B018 (refuses what does not import)
+    with hardware.repeatable("cpu"):
+        contract.check(case)
+
+
 def check_cluster(file: str | Path) -> None:
     """Raise `InputError` if a file for `ray up` is unfinished, would not work, or would leave the cluster open."""
     from kshot import cluster_file
@@ -143,6 +251,12 @@ def _absolute(path: str | Path) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
+def _choice(method: str | None, dataset: str | None, seed: int | None, *places: str | Path | None) -> Choice:
+    from kshot.packing import Choice
+
+    return Choice(method, dataset, seed, *(_absolute(place) if place else None for place in places))
+
+
 @contextmanager
 def _prepare(
     study: str | Path | Mapping[str, Any],
@@ -153,6 +267,8 @@ def _prepare(
     runner: Runner,
     workers: int | None,
     address: str | None,
+    *,
+    planning: bool = False,
 ) -> Iterator[Execution]:
     if runner not in ("ray", "local"):
         raise InputError(f"There is no runner {runner!r}. Choose ray or local.")
@@ -168,7 +284,8 @@ def _prepare(
     from kshot.study import prepare
 
     with joined(address) if runner == "ray" and (address or is_connected()) else nullcontext() as cluster:
-        prepared = prepare(study, _absolute(data) if data else None, changes or {}, cluster.gpus if cluster else None)
+        gpus = cluster.gpus if cluster else None
+        prepared = prepare(study, _absolute(data) if data else None, changes or {}, gpus, planning=planning)
         store = Store(Path(out or prepared.default_folder))
         places = prepared, store, _absolute(cache) if cache else store.folder / "stages"
         if cluster:

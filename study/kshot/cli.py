@@ -41,6 +41,12 @@ Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="A Ray cl
 Mirror = Annotated[
     str | None, typer.Option(metavar="S3_URI", help="Keep a copy of the folder there, and resume from it.")
 ]
+Label = Annotated[
+    str | None, typer.Option(metavar="LABEL", help="A row of the report. [default: the first that can say unknown]")
+]
+DataSet = Annotated[str | None, typer.Option(metavar="LABEL", help="If the study has several data sets.")]
+Seed = Annotated[int | None, typer.Option(help="[default: the first]")]
+Parts = Annotated[Path | None, typer.Option(metavar="DIR", help="Where the model's own parts are. Their code is run.")]
 
 _RESUME = "Finished work is kept: run the same command to resume."
 
@@ -144,6 +150,51 @@ def verify(
         verification = api.verify(folder, runs=runs, data=data, address=address)
     terminal.show_verification(verification)
     raise typer.Exit(0 if verification.exact else 1)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="DIR|FILE", help="A study's folder, or an exported model.")],
+    support: Annotated[Path, typer.Option(metavar="FOLDER", help="A folder for each class, or one class's images.")],
+    images: Annotated[Path, typer.Option(metavar="PATH", help="An image, or a folder of them.")],
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: standard output]")] = None,
+    method: Label = None,
+    dataset: DataSet = None,
+    seed: Seed = None,
+    cache: Cache = None,
+    data: Data = None,
+    parts: Parts = None,
+) -> None:
+    """Label images against a few examples of each class."""
+    with _on_interrupt("Stopped.", 130):
+        frame = api.predict(**locals())
+    from kshot.prediction import as_csv
+
+    if csv:
+        unknown = f", of which unknown: {frame['unknown'].sum():,}" if frame["unknown"].notna().all() else ""
+        print(f"Wrote {csv}. Images: {len(frame):,}{unknown}.")
+    else:
+        sys.stdout.buffer.write(as_csv(frame))
+
+
+@app.command()
+def export(
+    folder: Folder,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="Such as model.safetensors.")],
+    method: Label = None,
+    dataset: DataSet = None,
+    seed: Seed = None,
+    cache: Cache = None,
+    data: Data = None,
+    parts: Parts = None,
+    mlflow: Annotated[bool, typer.Option(help="Also log it as an MLflow model.")] = True,
+) -> None:
+    """Write one of a study's models to a file that `kshot predict` takes."""
+    with _on_interrupt("Stopped.", 130):
+        exported = api.export(**locals())
+    print(f"Wrote {exported.path}: {exported.description}.")
+    if exported.model_uri:
+        print(f"In the study's MLflow store it is {exported.model_uri}.")
 
 
 cluster = typer.Typer(help="Files for `ray up`.", no_args_is_help=True, rich_markup_mode=None)

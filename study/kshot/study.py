@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kshot import checks, extension, idle
+from kshot import checks, extension, idle, pretrained
 from kshot.arm import Arm
 from kshot.document import Document
 from kshot.recipe import recipes
@@ -66,7 +66,9 @@ def prepare(
     idle.check(document, file, points)
     with document.blame():
         machine = Machine.choose(file.device, file.precision, gpus() if gpus else None, file.cuda_kernels)
-    sources = scan(document, file, data, planning=planning)
+    backbones = pretrained.backbones(points)
+    sources = scan(document, pretrained.framed(document, file, backbones), data, planning=planning)
+    sources = pretrained.noted(sources, backbones)
     arms = [Arm(source, recipe, point, machine) for source in sources for recipe, point in points]
     for arm in arms:
         checks.check_arm(arm)

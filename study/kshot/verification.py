@@ -8,24 +8,17 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from kshot import complaints
+from kshot import reruns
 from kshot.allocation import Allocation
 from kshot.errors import InputError
 from kshot.pooling import Entry, entries_of
 from kshot.runners.cluster import Cluster
 from kshot.runners.site import Site
-from kshot.sources import locate
 from kshot.store import Store
-from kshot_trainables import catalogue, plugins, software
-from kshot_trainables.data import cache as data_cache
-from kshot_trainables.data.source import DataSet, OnDisk
+from kshot_trainables import plugins, software
 from kshot_trainables.hardware import Gpus
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
-from kshot_trainables.settings import Refusal
-from kshot_trainables.tasks import PROTOCOLS
 
 log = logging.getLogger("kshot")
 
@@ -88,7 +81,7 @@ def verify(store: Store, runs: int, data: Path | None, cluster: Cluster | None) 
     site = Site("cluster", Allocation(len(jobs), gpu=float(jobs[0].machine.device == "cuda"))) if cluster else Site()
     with tempfile.TemporaryDirectory(prefix="kshot-verify-") as folder:
         for (_, entry, _), job in zip(sample, jobs, strict=True):
-            _provide_data(entry, job, Path(folder), data)
+            reruns.provide_data(entry, job, job.splits, Path(folder), data)  # so that decoding is checked too
         site.run(retraining := _Retraining(Path(folder), {job.key: job for job in jobs}))
     checks = []
     for (name, _, stored), job in zip(sample, jobs, strict=True):
@@ -113,36 +106,12 @@ def _sample(store: Store, runs: int) -> list[tuple[Entry, int, Result]]:
 
 
 def _job(stored: Result, name: str, gpus: Gpus) -> Job:
-    try:
-        job = Job.model_validate(stored.job)
-    except ValidationError as error:
-        raise InputError(f"{name} cannot be rebuilt: {complaints.explain(error)[1]}") from None
+    job = reruns.job_of(stored, name)
     if job.machine.device == "cuda" and not gpus.present:
         raise InputError(
             f"{name} ran on a GPU, and torch finds none here. Verify it where there is one, or with --address."
         )
     return job
-
-
-def _provide_data(entry: Entry, job: Job, stages: Path, data: Path | None) -> None:
-    """From the data set's own files, so that decoding is checked too."""
-    if not (needed := [name for name in job.splits if not data_cache.holds(stages, job.data.splits[name].fingerprint)]):
-        return
-    settings, label = entry.dataset.settings, entry.arm.dataset
-    dataset = catalogue.settings_of("data set", settings["type"]).model_validate(settings)
-    assert isinstance(dataset, DataSet)
-    if data and isinstance(dataset, OnDisk):
-        dataset = dataset.model_copy(update={"path": locate(dataset, Path(), data, alone=True)})
-    try:
-        splits = dataset.scan(
-            next((p for p in PROTOCOLS for test in entry.arm.tests if test.task == p), None)
-        ).with_union
-        for name in needed:
-            if splits[name].fingerprint != job.data.splits[name].fingerprint:
-                raise Refusal(f"its {name} split is not what the study ran on. Name the original with --data.")
-            data_cache.store(stages, splits[name])
-    except Refusal as error:
-        raise InputError(f"The data set {label!r}: {error}") from None
 
 
 def _difference(stored: Result, again: Result) -> str | None:

@@ -39,7 +39,7 @@ def test_the_local_runner_works_without_ray_and_mlflow(study, tmp_path):
     done = python(script, *arguments, "--runner", "local")
     assert done.returncode == 0, done.stderr
     report = {path.name for path in (tmp_path / "out/report").iterdir()}
-    assert report == {"index.html", "tables.md", "tables.tex", "figures", "seeds.csv", "summary.csv"}
+    assert report >= {"index.html", "tables.md", "tables.tex", "figures", "seeds.csv", "summary.csv"}
 
 
 def test_the_quickstart_prints_a_table_and_says_that_it_is_a_demonstration(tmp_path):

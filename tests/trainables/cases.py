@@ -1,11 +1,17 @@
 """Small jobs and data that several test files share."""
 
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
 import torch
+from safetensors.torch import save_file
 
 from kshot_trainables.catalogue import CATALOGUE, settings_of
+from kshot_trainables.contract import clusters as clusters
 from kshot_trainables.data import cache
 from kshot_trainables.data.glyphs import Glyphs
-from kshot_trainables.episodes import Rows
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Job
 from kshot_trainables.method import Method
@@ -24,6 +30,7 @@ def method_with(kind, name, **settings):
     quick = {"frozen": {"episodes": 100}} if "svm_images" in fields else {}
     if kind == "augmenter":
         quick = {"n_aug": 6, "frozen": {"episodes": 20}} | ({"regressor": {"episodes": 20}} if "tree" in fields else {})
+    quick = tiny_timm() if name == "timm" else quick
     part = {"type": name, **quick, **settings}
     return {"losses": [part]} if kind == "loss" else {kind: part}
 
@@ -58,9 +65,25 @@ def awaken(model):
     return model
 
 
-def clusters(classes, per_class=8, features=64, seed=0):
-    """Features that are easy to classify."""
-    generator = torch.Generator().manual_seed(seed)
-    means = torch.randn(classes, 1, features, generator=generator)
-    values = means + 0.3 * torch.randn(classes, per_class, features, generator=generator)
-    return Rows(values.flatten(0, 1).relu(), torch.full((classes,), per_class))
+@functools.cache
+def _scratch():
+    return tempfile.TemporaryDirectory(prefix="kshot-tests-")
+
+
+@functools.cache
+def tiny_weights(model="test_resnet", seed=0):
+    """A file of weights for one of timm's smallest networks. They are random, whatever timm's own initialisation."""
+    import timm
+
+    chance, state = np.random.RandomState(seed), timm.create_model(model).state_dict()
+    for name, value in sorted(state.items()):
+        if value.ndim > 1:
+            value.copy_(torch.from_numpy(chance.normal(0, value[0].numel() ** -0.5, value.shape)))
+        elif value.ndim:
+            value.fill_(name.endswith(("weight", "running_var")))
+    save_file(state, path := Path(_scratch().name, f"{model}-{seed}.safetensors"))
+    return str(path)
+
+
+def tiny_timm(**settings):
+    return {"type": "timm", "model": "test_resnet", "weights": tiny_weights(), "size": 32} | settings

@@ -26,6 +26,7 @@ CATALOGUE = {
         "resnet12": "backbones.resnet12:ResNet12",
         "resnet18": "backbones.resnet:ResNet18",
         "resnet50": "backbones.resnet:ResNet50",
+        "timm": "backbones.pretrained:Timm",
         "identity": "backbones.identity:Identity",
     },
     "augmenter": {

@@ -9,7 +9,7 @@ from kshot_trainables import randomness
 from kshot_trainables.episodes import Episodes, Rows, Sampler
 from kshot_trainables.model import Model
 from kshot_trainables.optimisation import Loop, Optimisation
-from kshot_trainables.parts import Outputs
+from kshot_trainables.parts import Outputs, Part
 from kshot_trainables.tasks import Shape
 
 VERSION = 2
@@ -61,5 +61,18 @@ def fit(model: Model, training: Rows, held_out: Rows, shape: Shape, seed: int) -
         model.augments = "augmenter" in parts and reads_generated
         if part.settings.fitted:
             with randomness.seeded(randomness.stream("fit", part.settings.type, seed), training.counts.device):
+                before = dict(vars(part))
                 part.fit(frozen)
+            _refuse_what_is_not_stored(part, before)
     model.augments = "augmenter" in parts
+
+
+def _refuse_what_is_not_stored(part: Part, before: dict[str, object]) -> None:
+    """A later run takes a user's part from its state_dict, and would silently use it unfitted."""
+    if part.fit.__module__.startswith("kshot_trainables."):
+        return
+    if lost := [name for name, value in vars(part).items() if value is not before.get(name) and name != "training"]:
+        raise TypeError(
+            f"the fit of {part.settings.type} sets {', '.join(lost)}, which would not be stored. Declare it in "
+            "__init__ with register_buffer"
+        )

@@ -37,7 +37,7 @@ class Rung(Settings):
 
 
 def _parts(method: Method) -> list[object]:
-    return [(part.document(), catalogue.version(kind, part.type)) for kind, part in method.parts()]
+    return [(part.content(), catalogue.version(kind, part.type)) for kind, part in method.parts()]
 
 
 class Job(Settings):
@@ -116,8 +116,20 @@ class Job(Settings):
         """The best checkpoint up to a step."""
         return digest(self.training_key, step)
 
+    @property
+    def shares_features(self) -> bool:
+        """Whether its features are a fixed backbone's vectors alone, which no seed, method or training changes."""
+        method = self.method
+        branches = any(part.branch_blocks for _, part in method.parts())
+        return method.backbone.fixed and not branches and not method.head.reads_maps
+
     def embed_key(self, step: int, split: SplitName) -> str:
-        return digest(self.train_key(step), "embed", self.data.splits[split].fingerprint)
+        parent = (
+            digest(STAGE_FORMAT, evaluation.VERSION, self.machine.document(), _parts(self.method)[0])
+            if self.shares_features
+            else self.train_key(step)
+        )
+        return digest(parent, "embed", self.data.splits[split].fingerprint)
 
     def fit_key(self, step: int) -> str:
         kinship = self.dimensions.many_shots, self.superclasses[: self.data.splits["train+val"].classes]

@@ -34,7 +34,7 @@ class Method(Settings):
     def trains(self) -> bool:
         """False if no part has weights to learn before the features are frozen."""
         joint = (part for _, part in self.parts() if part.joint)
-        return self.backbone.type != "identity" or any(part.learns for part in joint)
+        return (self.backbone.type != "identity" and not self.backbone.fixed) or any(part.learns for part in joint)
 
     @property
     def shape(self) -> Shape:
@@ -141,6 +141,18 @@ class Method(Settings):
                 raise Refusal("this needs images and a backbone, and features have neither. Remove it.", "train", key)
             if self.losses and not self.trains:
                 raise Refusal("on features, these have no backbone to train. Remove them.", "losses")
+        for slot, part in () if self.backbone.has_blocks else self.parts():
+            if part.branch_blocks or getattr(part, "reads_maps", False):
+                raise Refusal(
+                    f"{part.type} needs a backbone's inner layers, and {self.backbone.type} gives only vectors. Choose "
+                    "another, or a backbone such as resnet18.",
+                    slot,
+                )
+        if self.backbone.fixed and (self.train.pretrain or (self.losses and not self.trains)):
+            raise Refusal(
+                "the backbone is frozen, so this would do nothing. Remove it, or give the backbone fine_tune: true.",
+                *(("train", "pretrain") if self.train.pretrain else ("losses",)),
+            )
         names = [loss.type for loss in self.losses]
         if len(set(names)) < len(names):
             raise Refusal("a loss is listed twice. List it once, and set its weight.", "losses")

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -34,16 +34,16 @@ class Model(nn.Module):
         for kind, settings in method.parts():
             slot = f"loss_{settings.type}".replace(".", "_") if kind == "loss" else kind
             # A seed for each slot: within one seed, all methods start from the same backbone.
-            with randomness.seeded(randomness.stream("weights", slot, seed), torch.device("cpu")):
+            start = 0 if kind == "backbone" and method.backbone.fixed else seed
+            with randomness.seeded(randomness.stream("weights", slot, start), torch.device("cpu")):
                 part = self.parts[slot] = catalogue.lookup(kind, settings.type)(settings, dimensions)
-            if not (settings.joint or settings.fitted) and [*part.parameters()]:
-                raise TypeError(
-                    f"{settings.type} has weights that never learn. Derive its Settings from LearnedSettings"
-                )
+            _refuse_idle_weights(part, method)
             if isinstance(part, Backbone):
                 dimensions = _measure(part, dimensions)
                 if pretrained:
                     part.load_state_dict(pretrained)
+                else:
+                    part.load_pretrained()
             elif settings.branch_blocks:
                 self.branches[slot] = self.backbone.tail(settings.branch_blocks)
         widths = {"vector": dimensions.features} | (
@@ -52,6 +52,15 @@ class Model(nn.Module):
         self.widths = widths | dict.fromkeys(self.branches, dimensions.features)
         self.augments = "augmenter" in self.parts
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if method.backbone.fixed:
+            self.backbone.requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """A fixed backbone keeps its running statistics too."""
+        super().train(mode)
+        self.backbone.train(mode and not self.backbone.settings.fixed)
+        return self
 
     @property
     def backbone(self) -> Backbone:
@@ -73,6 +82,8 @@ class Model(nn.Module):
 
     def _learning(self, learned: Learned) -> nn.ModuleDict:
         parts: dict[str, nn.Module] = {slot: p for slot, p in self.slots().items() if getattr(p.settings, learned)}
+        if self.backbone.settings.fixed:
+            parts.pop("backbone", None)
         return nn.ModuleDict(parts | ({"branches": self.branches} if learned == "joint" else {}))
 
     def embed(self, images: Tensor) -> Tensor:
@@ -100,6 +111,16 @@ class Model(nn.Module):
             if (weight := getattr(part.settings, "weight", 0)) and (loss := part.loss(outputs, truth)) is not None:
                 terms.append(weight * loss)
         return torch.stack(terms).sum()
+
+
+def _refuse_idle_weights(part: Part, method: Method) -> None:
+    settings = part.settings
+    if isinstance(part, Backbone) or settings.fitted or not [*part.parameters()]:
+        return
+    if not settings.joint:
+        raise TypeError(f"{settings.type} has weights that never learn. Derive its Settings from LearnedSettings")
+    if not method.trains:
+        raise TypeError(f"{settings.type} has weights that never learn here. Set learns = True in its Settings")
 
 
 @torch.no_grad()

@@ -98,6 +98,10 @@ class PartSettings(Settings):
         """How many of the backbone's last blocks a joint part wants a copy of, for features of its own."""
         return 0
 
+    def content(self) -> dict[str, Any]:
+        """What stands for these settings in the cache keys."""
+        return self.document()
+
 
 class JointSettings(PartSettings):
     """For a part that is always there while the backbone trains."""
@@ -163,9 +167,19 @@ class Part(nn.Module):
 
 class BackboneSettings(JointSettings):
     smallest_image: ClassVar[int] = 1
+    has_blocks: ClassVar[bool] = True  # for a branch to copy, and a head to read the maps of
     # For estimates, relative to Conv64:
     relative_time: ClassVar[float] = 1.0
     relative_memory: ClassVar[float] = 1.0
+
+    @property
+    def fixed(self) -> bool:
+        """Whether it comes with its weights and keeps them. It then embeds an image once for all seeds and methods."""
+        return False
+
+    def side(self, image_size: int) -> int:
+        """Of the images that the network itself sees."""
+        return image_size
 
 
 class Backbone(Part):
@@ -174,6 +188,9 @@ class Backbone(Part):
     Settings: ClassVar[Any] = BackboneSettings
     blocks: nn.ModuleList
     pool: nn.Module
+
+    def load_pretrained(self) -> None:
+        """Load the weights that it starts from, if any. An exported model has its own, and does not call this."""
 
     def activations(self, images: Tensor) -> list[Tensor]:
         """From float [B, C, H, W] in [0, 1]: what goes into each block, and what comes out of the last."""

@@ -7,6 +7,7 @@ every worker. An installed one is imported afresh for each study. Either way its
 import ast
 import importlib
 import importlib.util
+import os
 import pkgutil
 import sys
 import tempfile
@@ -24,13 +25,22 @@ _OURS = ("kshot", "kshot_trainables", "kshot_spaces", "kshot_reports")
 _folders: list[Path] = []
 _copied: dict[str, Sources] = {}  # for each module named so far; nothing for one that is installed
 _digests: dict[str, str] = {}
+_added: set[str] = set()  # to sys.path
 
 
 def look_in(*folders: Path) -> None:
     """Start afresh, for a new study."""
     _folders[:] = folders
+    for sources in _copied.values():  # or an earlier study's copies would pass for installed modules
+        _forget(sources)
+    sys.path[:] = [entry for entry in sys.path if entry not in _added]
     _copied.clear()
     load.cache_clear()
+
+
+def beside(path: Path) -> Path:
+    """A path in a part's settings is relative to the study file."""
+    return Path(*_folders[:1], os.path.expanduser(path)).absolute()
 
 
 def in_use() -> dict[str, Sources]:
@@ -95,18 +105,27 @@ def _copies() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="kshot-parts-")
 
 
+def write(sources: Sources, folder: Path) -> None:
+    for name, text in sources.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="latin-1", newline="")
+
+
+def _forget(sources: Sources) -> None:
+    for name in sources:
+        for each in _with_parents(name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")):
+            sys.modules.pop(each, None)
+
+
 def _import(module: str, copied: Sources) -> None:
     if copied:
         folder = Path(_copies().name, digest(copied))
-        for name, text in copied.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="latin-1", newline="")
+        write(copied, folder)
         sys.path.insert(0, str(folder))
+        _added.add(str(folder))
     importlib.invalidate_caches()
     sources = copied or _installed_sources(module)
-    for name in sources:  # what is in memory may be older than these
-        for each in _with_parents(name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")):
-            sys.modules.pop(each, None)
+    _forget(sources)  # what is in memory may be older than these
     load.cache_clear()
     importlib.import_module(module)
     _copied[module], _digests[module] = copied, digest(sources)
@@ -118,7 +137,7 @@ def load(name: str) -> tuple[Any, str]:
     module = name.partition(":")[0]
     try:
         if module == "__main__":
-            raise ImportError("workers cannot import the running script")
+            raise ImportError("workers cannot import the running script or notebook")
         if module not in _copied:
             _import(module, _sources(module, _folders))
         return pkgutil.resolve_name(name), _digests[module]

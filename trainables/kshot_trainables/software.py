@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kshot_trainables.files import digest
 
-_LIBRARIES = ("kshot", "torch", "torchvision", "numpy", "scikit-learn", "pillow")
+_LIBRARIES = ("kshot", "torch", "torchvision", "timm", "numpy", "scikit-learn", "pillow")
 
 
 @cache

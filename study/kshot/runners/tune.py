@@ -24,7 +24,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from kshot.allocation import Allocation
 from kshot.errors import Halted
 from kshot.runners import Dispatcher
-from kshot_trainables import plugins, software
+from kshot_trainables import plugins, software, weight_files
 from kshot_trainables.depot import Depot
 from kshot_trainables.job import Job
 from kshot_trainables.trainable import RETIRED, FewShotTrainable, Report, Setting
@@ -49,11 +49,14 @@ class _Searcher(_Unsaved, tune.search.Searcher):
     def __init__(self, driver: Dispatcher, setting: Setting, workers: int) -> None:
         super().__init__()
         self.driver, self.setting, self.workers = driver, setting.model_dump_json(), workers
+        self.several_nodes = setting.depot is not None
         self.jobs: dict[str, Job] = {}
 
     def suggest(self, trial_id: str) -> Any:
         if len(self.jobs) < self.workers and (job := self.driver.take()):
             self.jobs[trial_id] = job
+            if self.several_nodes:
+                weight_files.offer(job.method.backbone, self.driver.stages)
             return {"job": job.model_dump_json(), "key": job.key, "setting": self.setting}
         return self.FINISHED if self.driver.finished else None
 

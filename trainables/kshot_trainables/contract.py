@@ -1,0 +1,206 @@
+"""What every part must do, built-in or a user's. `kshot.check_part` runs it.
+
+Each check takes a `Case`, and raises if the part breaks the promise in its name.
+"""
+
+import copy
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kshot_trainables import evaluation, fitting
+from kshot_trainables.data import cache as data_cache
+from kshot_trainables.data.glyphs import Glyphs
+from kshot_trainables.episodes import Inputs, Origin, Rows, Sampler
+from kshot_trainables.hardware import Machine
+from kshot_trainables.job import Job
+from kshot_trainables.method import Method
+from kshot_trainables.model import Model
+from kshot_trainables.parts import Dimensions
+from kshot_trainables.result import Result
+from kshot_trainables.tasks import EpisodeTask, Shape, Test
+from kshot_trainables.trial import run_trial
+
+_CPU = Machine(device="cpu", precision="float32")
+_TASKS: tuple[EpisodeTask, ...] = ("closed_set", "one_class", "open_set")
+_TRAIN = {"episodes": 60, "way": 8, "shot": 2, "query": 2, "validation": {"episodes": 10, "query": 2}}
+_CLASSES, _ABOVE_CHANCE = 12, 0.08
+
+
+def clusters(classes: int, per_class: int = 8, features: int = 64, seed: int = 0) -> Rows:
+    """Features that are easy to classify."""
+    generator = torch.Generator().manual_seed(seed)
+    means = torch.randn(classes, 1, features, generator=generator)
+    values = means + 0.3 * torch.randn(classes, per_class, features, generator=generator)
+    return Rows(values.flatten(0, 1).relu(), torch.full((classes,), per_class))
+
+
+@dataclass
+class Case:
+    slots: dict[str, Any]  # as a method of a study file gives them
+    train: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def method(self) -> Method:
+        return Method.model_validate({"rejector": "threshold"} | self.slots)
+
+    @property
+    def size(self) -> int:
+        return max(16, self.method.backbone.smallest_image)
+
+    @property
+    def shot(self) -> int:
+        return 1 if self.method.cannot("open_set", 3) else 3
+
+    @cached_property
+    def model(self) -> Model:
+        model, generator = Model(self.method, Dimensions(1, self.size, _CLASSES), 0, _CPU.torch_device), _generator()
+        for weights in model.parameters():  # a layer that starts at zero gives a constant, which passes any check
+            if not weights.any():
+                torch.nn.init.normal_(weights, std=0.1, generator=generator)
+        features = clusters(_CLASSES, features=model.width)
+        fitting.fit(model, features, features, Shape(way=3, shot=2, query=2), 0)
+        return model
+
+    @property
+    def features(self) -> Rows:
+        return clusters(_CLASSES, features=self.model.width)
+
+    @property
+    def inputs(self) -> Inputs:
+        """Three episodes of four classes."""
+        features = self.features
+        return Sampler(features.counts, Shape(way=4, shot=self.shot, query=2, unknown=2), 0).draw(0, 3).gather(features)
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """[E, Q, N + 1]: the logits, then the rejector's score."""
+        verdict = self.model(inputs).verdict
+        return torch.cat([verdict.logits, verdict.known[..., None]], 2)
+
+
+def _generator() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
+
+
+def _same(found: Any, expected: Any, tolerance: float = 1e-4) -> None:
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise AssertionError(otherwise)
+
+
+def _only(inputs: Inputs, episodes: slice, classes: slice | list[int], queries: slice) -> Inputs:
+    assert inputs.origin
+    support, mask, seeds = (each[episodes][:, classes] for each in (inputs.support, inputs.mask, inputs.origin.seeds))
+    return Inputs(support, mask, inputs.query[episodes, queries], Origin(seeds))
+
+
+_ALL = slice(None)
+
+
+def there_is_a_finite_score_for_each_query_and_class(case: Case) -> None:
+    for way in (4,) if case.method.cannot("one_class", case.shot) else (4, 1):
+        inputs = _only(case.inputs, _ALL, slice(way), _ALL)
+        known, logits = case.model(inputs).verdict
+        found, expected = (tuple(logits.shape), tuple(known.shape)), ((3, 12, way), (3, 12))
+        _require(found == expected, f"the logits and the rejector's scores have the shapes {found}, not {expected}")
+        _require(logits.isfinite().all() and known.isfinite().all(), f"some of {way} classes are not finite")
+
+
+def a_score_does_not_depend_on_other_queries_or_episodes(case: Case) -> None:
+    _same(case.scores(_only(case.inputs, slice(1, 2), _ALL, slice(4, 5))), case.scores(case.inputs)[1:2, 4:5])
+
+
+def a_score_does_not_depend_on_the_order_of_classes(case: Case) -> None:
+    order = [2, 0, 3, 1]
+    _same(case.scores(_only(case.inputs, _ALL, order, _ALL)), case.scores(case.inputs)[..., [*order, 4]])
+
+
+def a_masked_shot_is_as_good_as_absent(case: Case) -> None:
+    inputs, pad = case.inputs, torch.nn.functional.pad
+    padded = replace(inputs, support=pad(inputs.support, (0, 0, 0, 1), value=99.0), mask=pad(inputs.mask, (0, 1)))
+    _same(case.scores(padded), case.scores(inputs))
+
+
+def each_class_may_have_its_own_number_of_shots(case: Case) -> None:
+    if case.shot == 1:
+        return
+    inputs = case.inputs
+    unequal = replace(inputs, mask=torch.arange(3).expand(3, 4, 3) < torch.tensor([3, 2, 2, 3])[:, None])
+    other_padding = replace(unequal, support=inputs.support.where(unequal.mask[..., None], 99.0))
+    _same(case.scores(other_padding), case.scores(unequal))
+    _require(not torch.allclose(case.scores(unequal), case.scores(inputs)), "fewer shots give the same scores")
+
+
+def testing_changes_nothing_and_an_image_is_embedded_alone(case: Case) -> None:
+    model, inputs = case.model, case.inputs
+    images = torch.randint(256, (6, case.size, case.size, 1), dtype=torch.uint8, generator=_generator())
+    before = copy.deepcopy(model.train().state_dict())
+    together, alone = (evaluation.embed(model, Rows(x, torch.tensor([len(x)])), _CPU) for x in (images, images[:1]))
+    evaluation.evaluate(model.train(), case.features, Test.of("open_set", 3, case.shot, 2, 2, 5), 0, 0.0)
+    _same(case.scores(inputs), case.scores(case.inputs), 0)
+    _same([inputs.support, inputs.query], [case.inputs.support, case.inputs.query], 0)
+    _same(alone.values, together.values[:1])
+    _same(model.state_dict(), before, 0)
+
+
+def it_learns_on_easy_data_and_scores_the_same_from_stored_weights(case: Case) -> None:
+    contents = Glyphs(type="glyphs", image_size=case.size, per_class=6, distortion=0.3).scan()
+    method = Method.model_validate(case.slots | {"train": _TRAIN | case.train}).on(24, 6)
+    tests = tuple(Test.of(task, 3, case.shot, 3, 2, 30) for task in _TASKS if not method.cannot(task, case.shot))
+    job = Job(method=method, data=data_cache.Data.of(contents), machine=_CPU, seed=0, split="test", tests=tests)
+    with tempfile.TemporaryDirectory(prefix="kshot-") as folder:
+        for split in contents.with_union.values():
+            data_cache.store(Path(folder), split)
+        result = _run(job, Path(folder))
+        for stage in ("evaluate", "embed"):
+            shutil.rmtree(Path(folder, stage), ignore_errors=True)
+        _require(_run(job, Path(folder)).metrics == result.metrics, "its stored weights give other metrics")
+    if method.trains:
+        losses = [value for _, value in result.curves["loss"]]
+        first, last = sum(losses[:10]) / 10, sum(losses[-10:]) / 10
+        _require(last < first - 0.1 * abs(first), f"the loss went only from {first:.3g} to {last:.3g}")
+    for metric, value in result.metrics.items():
+        if metric.endswith("auroc") or metric.startswith("closed_set"):
+            chance = 0.5 if metric.endswith("auroc") else 1 / 3
+            _require(value > chance + _ABOVE_CHANCE, f"{metric} is {value:.0%}, where chance is {chance:.0%}")
+
+
+def _run(job: Job, stages: Path) -> Result:
+    *_, result = run_trial(job, stages)
+    assert isinstance(result, Result)
+    _require(result.state == "complete", f"the run {result.state}: {result.cause}")
+    return result
+
+
+CHECKS: tuple[Callable[[Case], None], ...] = (
+    there_is_a_finite_score_for_each_query_and_class,
+    a_score_does_not_depend_on_other_queries_or_episodes,
+    a_score_does_not_depend_on_the_order_of_classes,
+    a_masked_shot_is_as_good_as_absent,
+    each_class_may_have_its_own_number_of_shots,
+    testing_changes_nothing_and_an_image_is_embedded_alone,
+    it_learns_on_easy_data_and_scores_the_same_from_stored_weights,
+)
+
+
+def check(case: Case) -> None:
+    """Raises one AssertionError that names every broken promise. The first one's traceback is its cause."""
+    broken: dict[str, Exception] = {}
+    for each in CHECKS:
+        try:
+            each(case)
+        except Exception as error:  # the user's code can raise anything
+            broken[each.__name__.replace("_", " ")] = error
+    if broken:
+        lines = (f"- {promise} ({' '.join(str(error).split())[:200]})" for promise, error in broken.items())
+        raise AssertionError("\n".join(["These do not hold:", *lines])) from next(iter(broken.values()))
