@@ -52,7 +52,7 @@ def study(shared_photos):
 def lean(monkeypatch):
     """Leaves out MLflow and the figures, which take seconds and have tests of their own."""
     monkeypatch.setattr(tracking, "installed", lambda: False)
-    monkeypatch.setattr(figures, "draw", lambda findings: [])
+    monkeypatch.setattr(figures, "charts", lambda findings, profiles: [])
 
 
 @pytest.fixture

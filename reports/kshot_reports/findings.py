@@ -1,15 +1,11 @@
-"""All that a report is made from, as plain values."""
+"""All that a report is made from, as plain values. Their `repr` tells whether a report is still current."""
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from kshot_reports.statistics import interval
-
-_KEYS = ["dataset", "method", "task", "way", "shot", "metric"]
 
 
 class Cell(NamedTuple):
@@ -39,6 +35,7 @@ class SeedDetails(NamedTuple):
     seed: int
     episodes: dict[Cell, list[float]]
     classes: dict[Cell, list[tuple[str, int, int]]]  # a class's name, its right answers and its queries
+    roc: dict[Cell, list[float]]  # the share of known queries accepted along with 0, 1, 2... unknown ones
 
 
 Point = tuple[float, float]
@@ -57,7 +54,7 @@ class Augmentation:
     seed: int
     cell: Cell
     clouds: dict[str, Clouds]
-    few_shot: set[str]
+    few_shot: list[str]
     superclasses: list[list[str]]
     positions: dict[str, Point]
 
@@ -76,13 +73,29 @@ class Row:
     settings: dict[str, str]
     curves: dict[int, dict[str, list[tuple[int, float]]]] = field(default_factory=dict)  # by seed and name
     search: Search | None = None
-    details: Callable[[], Iterable[SeedDetails]] = tuple  # read only when asked for
+    details: Callable[[], Iterable[SeedDetails]] = field(default=tuple, repr=False)  # read only when asked for
     augmentation: Augmentation | None = None
+    tests: dict[Cell, str] = field(default_factory=dict)  # what else makes a test hard, such as its unknown classes
+    noise: str = ""  # on its support images
+
+    @property
+    def test_point(self) -> str:
+        """Its place in the part of the grid that sweeps the test."""
+        return repr([item for item in self.grid.items() if item[0].startswith("test.")])
+
+    def condition(self, cell: Cell) -> str:
+        """Rows compete only under the same one."""
+        return f"{self.tests.get(cell)} {self.test_point}"
 
     def summary(self, cell: Cell) -> tuple[float, float, int]:
         """The mean, its interval, and the number of seeds that gave a value."""
         values = list(self.values[cell].values())
         return *interval(values), sum(map(math.isfinite, values))
+
+
+class StudyText(NamedTuple):
+    name: str
+    text: str
 
 
 @dataclass
@@ -93,72 +106,37 @@ class Findings:
     captions: dict[tuple[str, str], str]  # by data set and task: how the numbers were obtained
     problems: list[str]  # why the study is incomplete, if it is
     provenance: dict[str, str]
+    baseline: str | None = None  # a method, or the label of one line; by default the first method
+    winners: list[StudyText] = field(default_factory=list)  # study files that give these rows with no search
 
     @property
     def grid(self) -> list[str]:
         return list(dict.fromkeys(path for row in self.rows for path in row.grid))
 
+    @property
+    def datasets(self) -> list[str]:
+        return list(dict.fromkeys(row.dataset for row in self.rows))
+
     def rows_of(self, dataset: str) -> list[Row]:
         return [row for row in self.rows if row.dataset == dataset]
 
     def lines_of(self, dataset: str) -> list[Row]:
-        lines: dict[str, Row] = {}
+        lines: dict[str, list[Row]] = {}
         for row in self.rows_of(dataset):
-            line = lines.get(row.line, row)
-            lines[row.line] = replace(
-                line, label=row.line, values=line.values | row.values, dashes=line.dashes | row.dashes
-            )
-        return list(lines.values())
+            lines.setdefault(row.line, []).append(row)
+        return [_joined(rows) for rows in lines.values()]
 
     def cells(self, dataset: str, task: str) -> list[Cell]:
         every = (cell for row in self.rows_of(dataset) for cell in (*row.values, *row.dashes))
         return list(dict.fromkeys(cell for cell in every if cell.task == task))
 
-    def minus(self, baseline: str) -> "Findings":
-        """Each row less the line `baseline` of its data set, seed by seed. A seed that only one has is missing."""
-        rows = []
-        for dataset in dict.fromkeys(row.dataset for row in self.rows):
-            base = next((line.values for line in self.lines_of(dataset) if line.label == baseline), {})
-            for row in (row for row in self.rows_of(dataset) if row.line != baseline):
-                values = {
-                    cell: {s: own.get(s, math.nan) - base[cell].get(s, math.nan) for s in own | base[cell]}
-                    for cell, own in row.values.items()
-                    if cell in base
-                }
-                rows.append(replace(row, values=values))
-        return replace(self, rows=rows)
 
-    def seeds(self) -> pd.DataFrame:
-        lines = [(row, [*cell, *item]) for row in self.rows for cell in row.values for item in row.values[cell].items()]
-        return self._frame(lines, ["seed", "value"])
-
-    def summary(self) -> pd.DataFrame:
-        lines = [(row, [*cell, *row.summary(cell)]) for row in self.rows for cell in row.values]
-        return self._frame(lines, ["mean", "ci95", "seeds"])
-
-    def episodes(self) -> pd.DataFrame:
-        lines = [
-            (row, [*cell, seed, range(len(values)), values])
-            for row in self.rows
-            for seed, episodes, _ in row.details()
-            for cell, values in episodes.items()
-        ]
-        frame = self._frame(lines, ["seed", "episode", "value"]).explode(["episode", "value"], ignore_index=True)
-        return frame.astype({"episode": int, "value": float})
-
-    def classes(self) -> pd.DataFrame:
-        lines = [
-            (row, [*cell, seed, name, queries, right / queries if queries else math.nan])
-            for row in self.rows
-            for seed, _, classes in row.details()
-            for cell, counts in classes.items()
-            for name, right, queries in counts
-        ]
-        return self._frame(lines, ["seed", "class", "queries", "value"])
-
-    def _frame(self, lines: list[tuple[Row, list[Any]]], columns: list[str]) -> pd.DataFrame:
-        frame = pd.DataFrame([[row.dataset, row.method, *line] for row, line in lines], columns=_KEYS + columns)
-        for path in self.grid:
-            # Objects, so that a method without the setting does not turn the others' 20 into 20.0.
-            frame[path] = pd.Series([row.grid.get(path) for row, _ in lines], dtype=object)
-        return frame
+def _joined(rows: list[Row]) -> Row:
+    return replace(
+        rows[0],
+        label=rows[0].line,
+        values={cell: values for row in rows for cell, values in row.values.items()},
+        dashes={cell: reason for row in rows for cell, reason in row.dashes.items()},
+        tests={cell: test for row in rows for cell, test in row.tests.items()},
+        details=lambda: (seed for row in rows for seed in row.details()),
+    )

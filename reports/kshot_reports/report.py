@@ -1,33 +1,44 @@
 """Every file of a report."""
 
-import base64
-from importlib import resources
+from collections.abc import Callable
 
-import jinja2
-
-from kshot_reports import figures, latex, markdown, spreadsheet
+from kshot_reports import figures, frames, latex, markdown, page, spreadsheet
+from kshot_reports.figures.chart import Chart
 from kshot_reports.findings import Findings
-from kshot_reports.tables import tables
+from kshot_reports.profiles import profiles
+from kshot_reports.sections import sections
+
+Drawn = tuple[bytes, bytes]  # PNG and PDF
 
 
-def files(findings: Findings) -> dict[str, bytes]:
+def figure_files(chart: Chart) -> list[str]:
+    return [f"figures/{chart.name}.{kind}" for kind in ("png", "pdf")]
+
+
+def draw(chart: Chart) -> Drawn:
+    from kshot_reports.figures import drawing
+
+    return drawing.draw(chart)
+
+
+def files(findings: Findings, drawn: Callable[[Chart], Drawn] = draw) -> dict[str, bytes]:
     """Their contents, by path within the report's folder."""
-    pictures = figures.draw(findings)
+    found = profiles(findings)
+    tables, charts = sections(findings, found), figures.charts(findings, found)
+    pictures = [(chart, drawn(chart)) for chart in charts]
+    sheets = {"differences": frames.differences(findings), "variance": frames.variance(findings, found)}
+    sheets |= {"trials": frames.trials(findings)}
     texts = {
-        "seeds.csv": spreadsheet.render(findings.seeds()),
-        "summary.csv": spreadsheet.render(findings.summary()),
-        "tables.md": markdown.render(findings),
-        "tables.tex": latex.render(findings),
-        "index.html": _page(findings, pictures),
+        "seeds.csv": spreadsheet.render(frames.seeds(findings)),
+        "summary.csv": spreadsheet.render(frames.summary(findings)),
+        **{f"{name}.csv": spreadsheet.render(frame) for name, frame in sheets.items() if not frame.empty},
+        "tables.csv": spreadsheet.render_tables(findings, tables),
+        "tables.md": markdown.render(findings, tables),
+        "tables.tex": latex.render(findings, tables),
+        **dict(findings.winners),
+        "index.html": page.render(findings, tables, [(chart, png) for chart, (png, _) in pictures]),
     }
-    contents = {name: text.encode() for name, text in texts.items()}
-    for picture in pictures:
-        contents |= {f"figures/{picture.name}.png": picture.png, f"figures/{picture.name}.pdf": picture.pdf}
-    return contents
-
-
-def _page(findings: Findings, pictures: list[figures.Picture]) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    template = environment.from_string((resources.files("kshot_reports") / "page.html").read_text(encoding="utf-8"))
-    return template.render(findings=findings, tables=tables(findings), pictures=pictures)
+    contents = {
+        name: content for chart, both in pictures for name, content in zip(figure_files(chart), both, strict=True)
+    }
+    return contents | {name: text.encode() for name, text in texts.items()}

@@ -1,87 +1,120 @@
-"""Findings laid out as tables of plain text, which each format then escapes in its own way."""
+"""The tables of results and of differences, laid out as the papers lay theirs out."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 
+from kshot_reports.comparisons import Contrast, Standing, standings
 from kshot_reports.findings import Cell, Findings, Row
+from kshot_reports.statistics import ALPHA
+from kshot_reports.table import Line, Marked, Table, p_value, plus_minus
+from kshot_reports.words import count, heading, shape_name, task_name
 
-_HEADINGS = {
-    "accuracy": "Accuracy",
-    "f1": "F1",
-    "auroc": "AUROC",
-    "average_precision": "AP",
-    "f1_open": "F1-open",
-    "normalized_accuracy": "NA",
-    "normalized_accuracy_precision": "NA (precision)",
-}
 _LEGENDS = {
     "one_class": "AP is average precision.",
     "open_set": "Accuracy is on known queries, before any is rejected. NA is normalised accuracy.",
     "low_shot": "Each is a mean over classes. Novel in all scores novel images, with all classes to choose from.",
     "long_tail": "Each is a mean over classes, with all classes to choose from.",
 }
+_NOT_SEPARABLE = "†"
 
 
-@dataclass(frozen=True)
-class Table:
-    title: str
-    caption: str
-    header: list[str]
-    blocks: list[tuple[str | None, list[list[str]]]]  # rows, under a heading if the table has several blocks
-    notes: list[str]
+def caption(findings: Findings, dataset: str, task: str, *opening: str) -> str:
+    return " ".join(filter(None, [*opening, findings.captions[dataset, task], _LEGENDS.get(task)]))
 
 
-def heading(metric: str) -> str:
-    return _HEADINGS.get(metric) or metric.replace("top", "Top-").replace("_", " ")
+def _over(seeds: set[int], what: str) -> str:
+    if max(seeds, default=0) < 2:
+        return f"{what}, from one seed, so there is no interval."
+    return f"{what}: mean ± 95% interval (Student's t) over {' or '.join(map(str, sorted(seeds)))} seeds."
 
 
-def shape_name(cell: Cell) -> str:
-    return f"{cell.way}-way {cell.shot}-shot" if cell.shot else f"{cell.way}-way"
-
-
-def task_name(task: str) -> str:
-    return task.replace("_", "-")
-
-
-def tables(findings: Findings) -> list[Table]:
-    return [_table(findings, dataset, task) for dataset, task in findings.captions]
-
-
-def _table(findings: Findings, dataset: str, task: str) -> Table:
-    rows, cells = findings.lines_of(dataset), findings.cells(dataset, task)
+def _laid_out(
+    findings: Findings, dataset: str, task: str, lines: list[Row], entry: Callable[[Row, Cell], str | Marked]
+) -> tuple[str, list[str], list[tuple[str | None, list[Line]]]]:
+    """A title, a header and blocks."""
+    cells, points = findings.cells(dataset, task), list(dict.fromkeys(line.test_point for line in findings.rows))
+    lines = sorted(lines, key=lambda line: points.index(line.test_point))  # rivals stand together
     metrics = list(dict.fromkeys(cell.metric for cell in cells))
     shapes = list(dict.fromkeys(cell._replace(metric=metrics[0]) for cell in cells))
 
-    def block(columns: list[Cell]) -> list[list[str]]:
-        return [[row.label, *(_text(row, cell) for cell in columns)] for row in rows]
+    def block(columns: list[Cell]) -> list[Line]:
+        return [[line.label, *(entry(line, cell) for cell in columns)] for line in lines]
 
-    title = f"{dataset}: {task_name(task)}"
-    blocks: list[tuple[str | None, list[list[str]]]]
+    title, by_shape = f"{dataset}: {task_name(task)}", ["Method", *map(shape_name, shapes)]
     if task == "low_shot":  # as the papers have it: a column for each number of shots
-        header = map(shape_name, shapes)
-        blocks = [(heading(m), block([shape._replace(metric=m) for shape in shapes])) for m in metrics]
-    elif len(metrics) == 1:
-        title, header, blocks = (
-            f"{title} {heading(metrics[0]).lower()}",
-            map(shape_name, shapes),
-            [(None, block(shapes))],
-        )
-    else:
-        header = map(heading, metrics)
-        blocks = [(shape_name(shape), block([shape._replace(metric=m) for m in metrics])) for shape in shapes]
-    reasons = (f"– {row.label}: {_reason(row, cell)}." for row in rows for cell in cells if cell not in row.values)
-    caption = " ".join(filter(None, [findings.captions[dataset, task], _LEGENDS.get(task)]))
-    return Table(title, caption, ["Method", *header], blocks, list(dict.fromkeys(reasons)))
+        return title, by_shape, [(heading(m), block([shape._replace(metric=m) for shape in shapes])) for m in metrics]
+    if len(metrics) == 1:
+        return f"{title} {heading(metrics[0]).lower()}", by_shape, [(None, block(shapes))]
+    by_metric = ["Method", *map(heading, metrics)]
+    return title, by_metric, [(shape_name(s), block([s._replace(metric=m) for m in metrics])) for s in shapes]
 
 
-def _reason(row: Row, cell: Cell) -> str:
-    return row.dashes.get(cell, "its study did not test this")
+def results(findings: Findings, dataset: str, task: str) -> Table:
+    lines, cells = findings.lines_of(dataset), findings.cells(dataset, task)
+    places = {cell: standings(lines, cell) for cell in cells}
+    title, header, blocks = _laid_out(
+        findings, dataset, task, lines, lambda line, cell: _result(line, cell, places.get(cell, {}).get(line.label))
+    )
+    seeds = {len(values) for line in lines for values in line.values.values()}
+    apart = any(len({line.condition(cell) for line in lines if cell in line.values}) > 1 for cell in cells)
+    marks = (
+        f"The best of a column{', among rows with the same test,' if apart else ''} is bold. {_NOT_SEPARABLE} marks "
+        "those not separable from it by paired t-tests at 5%, Holm-corrected within the column."
+    )
+    opening = _over(seeds, "In percent"), marks if any(places.values()) else ""
+    return Table(title, caption(findings, dataset, task, *opening), header, blocks, _dashes(lines, cells))
 
 
-def _text(row: Row, cell: Cell) -> str:
-    if cell not in row.values:
+def _result(line: Row, cell: Cell, standing: Standing | None) -> str | Marked:
+    if cell not in line.values:
         return "–"
-    mean, ci95, seeds = row.summary(cell)
+    mean, ci95, seeds = line.summary(cell)
     if math.isnan(mean):
-        return f"incomplete: {seeds} of {len(row.values[cell])} seeds"
-    return f"{100 * mean:.2f}" + ("" if math.isnan(ci95) else f" ± {100 * ci95:.2f}")
+        return f"incomplete: {seeds} of {len(line.values[cell])} seeds"
+    return Marked(plus_minus(mean, ci95), standing == "best", _NOT_SEPARABLE if standing == "not separable" else "")
+
+
+def _dashes(lines: list[Row], cells: list[Cell]) -> list[str]:
+    """A reason that holds at all of a method's grid points is given once."""
+    lacking: dict[tuple[str, str], dict[str, None]] = {}
+    for line in lines:
+        for cell in (cell for cell in cells if cell not in line.values):
+            reason = line.dashes.get(cell, "its study did not test this")
+            lacking.setdefault((line.method, reason), {})[line.label] = None
+    return [
+        f"– {method if len(labels) == sum(line.method == method for line in lines) else ', '.join(labels)}: {reason}."
+        for (method, reason), labels in lacking.items()
+    ]
+
+
+def differences(findings: Findings, dataset: str, task: str, contrasts: list[Contrast]) -> Table:
+    found = {(each.line.label, each.cell): each for each in contrasts}
+    lines = list({each.line.label: each.line for each in contrasts}.values())
+    title, header, blocks = _laid_out(
+        findings, dataset, task, lines, lambda line, cell: _difference(found.get((line.label, cell)))
+    )
+    bases, notes = list({each.base.label: each.base for each in contrasts}.values()), []
+    base, which = bases[0].label, ""
+    if len(bases) > 1:
+        base, which = bases[0].method, " at the same point of the grid (the baseline's own rows, less its first)"
+    if findings.baseline not in (None, bases[0].method, bases[0].label):
+        notes.append(f"The study's baseline, {findings.baseline}, has no result here.")
+    tests = sum(not math.isnan(each.corrected_p) for each in contrasts)
+    seeds = {each.difference.seeds for each in contrasts if not math.isnan(each.difference.mean)}
+    what = f"Each row less {base}{which}, seed by seed on the episodes that they share, in points"
+    corrected = (
+        f"In brackets is p of the paired t-test, Holm-corrected over this table's {count(tests, 'test')}; bold is "
+        f"p < {ALPHA}. The intervals are not corrected."
+    )
+    opening = _over(seeds, what) if seeds else f"{what}.", corrected if tests else ""
+    return Table(f"{title}, less {base}", caption(findings, dataset, task, *opening), header, blocks, notes)
+
+
+def _difference(contrast: Contrast | None) -> str | Marked:
+    if contrast is None:
+        return "–"
+    (mean, ci95, *_), p = contrast.difference, contrast.corrected_p
+    if math.isnan(mean):
+        shared = contrast.line.values[contrast.cell].keys() & contrast.base.values[contrast.cell].keys()
+        return "incomplete" if shared else "no shared seed"
+    return Marked(plus_minus(mean, ci95, signed=True), p < ALPHA, aside="" if math.isnan(p) else f"({p_value(p)})")

@@ -1,2 +1,50 @@
+"""How a report names things."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kshot_reports.findings import Cell
+
+_HEADINGS = {
+    "accuracy": "Accuracy",
+    "f1": "F1",
+    "auroc": "AUROC",
+    "average_precision": "AP",
+    "f1_open": "F1-open",
+    "normalized_accuracy": "NA",
+    "normalized_accuracy_precision": "NA (precision)",
+}
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def heading(metric: str) -> str:
+    return _HEADINGS.get(metric) or metric.replace("top", "Top-").replace("_", " ")
+
+
+def shape_name(cell: Cell) -> str:
+    return f"{cell.way}-way {cell.shot}-shot" if cell.shot else f"{cell.way}-way"
+
+
+def task_name(task: str) -> str:
+    return task.replace("_", "-")
+
+
+def slug(text: str) -> str:
+    """For a file's name, on any system."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:100].strip("-")
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A repeat gets a number."""
+    taken: dict[str, None] = {}
+    for name in names:
+        candidates = (f"{name}-{number}" if number > 1 else name for number in range(1, len(taken) + 2))
+        taken[next(candidate for candidate in candidates if candidate not in taken)] = None
+    return list(taken)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from kshot.index import DatasetRecord, describe
 from kshot.pooling import Entry
 from kshot_spaces import paths
+from kshot_trainables.files import digest
 from kshot_trainables.tasks import PROTOCOLS, ProtocolTest, Test
 
 
@@ -16,56 +17,84 @@ def _either(values: Iterable[object]) -> str:
     return " or ".join(unique(map(str, values)))
 
 
-def _of_episodes(tests: list[Test]) -> list[str]:
+def _of_episodes(tests: list[Test], trains: str) -> list[str]:
     sentences = [
-        f"Each seed trains anew and draws its own {_either(f'{test.episodes:,}' for test in tests)} test episodes, "
+        f"Each seed {trains}draws its own {_either(f'{test.episodes:,}' for test in tests)} test episodes, "
         f"with {_either(test.query for test in tests)} queries a class"
         + (f" and {_either(test.unknown for test in tests)} unknown classes." if tests[0].task == "open_set" else ".")
     ]
     if all(test.noise for test in tests):  # otherwise the rows' labels say which have it
-        noises = _either(describe(test.noise.document()) for test in tests if test.noise)
+        noises = _either(describe(test.noise.model_dump(exclude_none=True)) for test in tests if test.noise)
         sentences.append(f"Support images carry noise: {noises}.")
     return sentences
 
 
-def _of_a_protocol(tests: list[ProtocolTest], record: DatasetRecord) -> list[str]:
+def _of_a_protocol(tests: list[ProtocolTest], record: DatasetRecord, trains: str) -> list[str]:
     scored = record.scored(tests[0].task)
     if tests[0].task == "long_tail":
         tail = record.settings["tail"]
         return [
-            f"Each seed trains anew on the same images, and scores the same {scored.images:,}. Many is over "
+            f"Each seed {trains}scores the same {scored.images:,} images. Many is over "
             f"{tail['many']} training images, and few is under {tail['few']}."
         ]
     novel = len(record.splits["test"].classes)
     return [
-        f"Each seed trains anew, and scores {scored.images:,} images of {len(scored.classes) - novel} base and "
+        f"Each seed {trains}scores {scored.images:,} images of {len(scored.classes) - novel} base and "
         f"{novel} novel classes after each of {_either(test.draws for test in tests)} support draws."
     ]
+
+
+def _of_searches(group: list[Entry]) -> str:
+    if not (searches := [entry.arm.search for entry in group if entry.arm.search]):
+        return "No setting was searched."
+    which = "each method" if len(searches) == len(group) else "each searched method"
+    trials, seeds = sorted(search.budget for search in searches), sorted(search.seeds for search in searches)
+    return (
+        f"Settings are the best of {_either(trials)} trials for {which}, each scored on validation classes with "
+        f"{_either(seeds)} other seed{'s' if seeds[-1] > 1 else ''}."
+    )
+
+
+def _trains_a_backbone(entry: Entry) -> bool:
+    train = entry.arm.settings.get("train")
+    return not train or bool(train["episodes"] or train["pretrain"])
+
+
+def _runs_of(seeds: list[int]) -> str:
+    return f"{seeds[0]} to {seeds[-1]}" if seeds[-1] - seeds[0] == len(seeds) - 1 > 1 else ", ".join(map(str, seeds))
+
+
+def fingerprint(record: DatasetRecord) -> str:
+    """Of the content of all splits."""
+    return digest({name: split.fingerprint for name, split in record.splits.items()})[:12]
 
 
 def caption(group: list[Entry], task: str) -> str:
     """For the pooled entries of one data set."""
     tests = [test for entry in group for test in entry.arm.tests if test.task == task]
-    seeds, record = sorted({len(entry.results) for entry in group}), group[0].dataset
+    record, trained = group[0].dataset, {_trains_a_backbone(entry) for entry in group}
     size = record.settings.get("image_size")
+    trains = (
+        ""
+        if trained == {False}
+        else "trains anew and "
+        if trained == {True}
+        else "trains anew, where a method trains, and "
+    )
     sentences = [
-        "In percent, from one seed, so there is no interval."
-        if seeds == [1]
-        else f"In percent: mean ± 95% interval (Student's t) over {_either(seeds)} seeds.",
+        f"Seeds: {_either(_runs_of(list(entry.results)) for entry in group)}.",
         *(
-            _of_a_protocol([test for test in tests if isinstance(test, ProtocolTest)], record)
+            _of_a_protocol([test for test in tests if isinstance(test, ProtocolTest)], record, trains)
             if task in PROTOCOLS
-            else _of_episodes([test for test in tests if isinstance(test, Test)])
+            else _of_episodes([test for test in tests if isinstance(test, Test)], trains)
         ),
         f"Images are {size} px." if size else "The features were supplied, and are the same for every seed.",
+        f"Data fingerprint: {fingerprint(record)}.",
     ]
     if larger := unique(e.arm.label for e in group if paths.get(e.arm.settings, ["train", "classes"]) == "train+val"):
         sentences.append(f"Trained on the validation classes too: {', '.join(larger)}.")
     sentences += filter(None, unique(entry.dataset.note for entry in group))
-    if budgets := sorted({entry.arm.search.budget for entry in group if entry.arm.search}):
-        which = "each method" if all(entry.arm.search for entry in group) else "each searched method"
-        sentences.append(f"Settings are the best of {_either(budgets)} trials for {which}, on validation classes.")
-    return " ".join(sentences)
+    return " ".join([*sentences, _of_searches(group)])
 
 
 def provenance(entries: list[Entry]) -> dict[str, str]:
@@ -77,6 +106,7 @@ def provenance(entries: list[Entry]) -> dict[str, str]:
             f"fingerprint {split.fingerprint[:12]}"
             for name, split in record.splits.items()
         }
+        known[f"{entry.arm.dataset}, fingerprint"] = fingerprint(record)
         known[f"{entry.arm.dataset}, settings"] = describe({k: v for k, v in record.settings.items() if k != "path"})
         if record.ignored_files:
             known[f"{entry.arm.dataset}, left out"] = f"{record.ignored_files:,} files that are no image of a class"

@@ -5,28 +5,31 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 
 from kshot.captions import caption, provenance, unique
-from kshot.errors import InputError
 from kshot.index import SearchRecord, describe, label_of, show
 from kshot.pooling import Entry, entries_of, pooled
 from kshot.store import Store
+from kshot.winners import study_files
 from kshot_reports.findings import Augmentation, Cell, Clouds, Findings, Row, Search, SeedDetails, Trial
 from kshot_spaces import paths
 from kshot_trainables.result import Result
-from kshot_trainables.tasks import Metric
+from kshot_trainables.tasks import Metric, Test
 
 
 def collect(stores: list[Store]) -> Findings:
     indexes = [store.index() for store in stores]
     entries = [entry for store, index in zip(stores, indexes, strict=True) for entry in entries_of(store, index)]
     rows = pooled(entries)
+    detailed = {path.name.partition(".")[0] for store in stores for path in store.folder.glob("details/*")}
     tables = dict.fromkeys((entry.arm.dataset, test.task) for entry in rows for test in entry.arm.tests)
     return Findings(
         title=" + ".join(unique(index.name for index in indexes)),
         description=" ".join(unique(index.description for index in indexes)).strip(),
         rows=[_row(entry) for entry in rows],
         captions={(name, task): caption([e for e in rows if e.arm.dataset == name], task) for name, task in tables},
-        problems=unique(problem for entry in rows for problem in _problems(entry)),
+        problems=unique(problem for entry in rows for problem in _problems(entry, detailed)),
         provenance=provenance(entries),
+        baseline=next(filter(None, (index.file.get("baseline") for index in indexes)), None),
+        winners=study_files(rows),
     )
 
 
@@ -40,8 +43,12 @@ def _row(entry: Entry) -> Row:
     arm, results = entry.arm, entry.results
     complete = {seed: result for seed, result in results.items() if result and result.state == "complete"}
     values, dashes = {}, {}
+    tests = {(str(test.task), test.way, test.shot): test for test in arm.tests if isinstance(test, Test)}
+    hardness = {}
     for metric, reason in arm.cells.items():
         cell = _cell(entry, metric)
+        if test := tests.get(cell[:3]):
+            hardness[cell] = describe(test.model_dump(include={"query", "unknown", "noise"}))
         if reason:
             dashes[cell] = reason
         else:
@@ -59,6 +66,8 @@ def _row(entry: Entry) -> Row:
         search=_search(arm.search) if arm.search else None,
         details=partial(_details, entry),
         augmentation=_augmentation(entry, complete) if arm.settings.get("augmenter") else None,
+        tests=hardness,
+        noise=next((describe(test.noise.model_dump(exclude_none=True)) for test in tests.values() if test.noise), ""),
     )
 
 
@@ -73,7 +82,7 @@ def _augmentation(entry: Entry, complete: dict[int, Result]) -> Augmentation | N
         seed=seed,
         cell=_cell(entry, picture.metric),
         clouds={names[at]: Clouds(picture.real[at], picture.seeds[at], picture.generated[at]) for at in picture.real},
-        few_shot={names[at] for at in picture.few_shot},
+        few_shot=sorted(names[at] for at in picture.few_shot),
         superclasses=[[names[at] for at in members] for members in picture.superclasses],
         positions={names[at]: point for at, point in picture.positions.items()},
     )
@@ -81,18 +90,14 @@ def _augmentation(entry: Entry, complete: dict[int, Result]) -> Augmentation | N
 
 def _details(entry: Entry) -> Iterator[SeedDetails]:
     for seed, result in entry.results.items():
-        if result and result.state == "complete":
-            if (details := entry.stores[seed].details(result.key)) is None:
-                raise InputError(
-                    f"{entry.stores[seed].folder / 'details'} lacks a file. Run the study again to restore it."
-                )
+        if result and result.state == "complete" and (details := entry.stores[seed].details(result.key)):
             episodes = {_cell(entry, metric): values for metric, values in details.episodes.items()}
             classes = {
                 cell: list(zip(entry.dataset.scored(cell.task).classes, *counts, strict=True))
                 for metric, counts in details.classes.items()
                 for cell in [_cell(entry, metric)]
             }
-            yield SeedDetails(seed, episodes, classes)
+            yield SeedDetails(seed, episodes, classes, {_cell(entry, m): curve for m, curve in details.roc.items()})
 
 
 def _search(record: SearchRecord) -> Search:
@@ -100,7 +105,7 @@ def _search(record: SearchRecord) -> Search:
     return Search(record.objective, trials, record.best if record.finished else None)
 
 
-def _problems(entry: Entry) -> Iterable[str]:
+def _problems(entry: Entry, detailed: set[str]) -> Iterable[str]:
     search = entry.arm.search
     for trial in search.trials if search else ():
         for result in map(entry.store.result, trial.runs if trial.state == "failed" else ()):
@@ -118,3 +123,5 @@ def _problems(entry: Entry) -> Iterable[str]:
         for seed, result in entry.results.items():
             if result and result.state != "complete":
                 yield f"{entry.name}, seed {seed}, {result.state}: {result.cause}"
+            elif result and result.key not in detailed:
+                yield f"{entry.name}, seed {seed}: its file in details/ is gone. Run the study again to restore it."

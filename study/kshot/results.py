@@ -1,23 +1,23 @@
-"""A study's results for a Python caller, and its report on disk."""
+"""A study's results for a Python caller."""
 
-import re
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
+from kshot import report_folder
 from kshot.collect import collect
 from kshot.errors import InputError
-from kshot.store import Store, make_folder
-from kshot_reports import report
+from kshot.store import Store
+from kshot_reports import frames
 from kshot_reports.findings import Findings
-from kshot_trainables.files import atomic
+from kshot_reports.profiles import profiles
 from kshot_trainables.settings import choose_from
 
-_OUR_FIGURES = re.compile(
-    r"\d\d+-[a-z0-9-]*(closed-set|open-set|one-class|low-shot|long-tail|training|search|generated|superclasses)\.(png|pdf)"
-)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -29,42 +29,54 @@ class Results:
 
     @cached_property
     def seeds(self) -> pd.DataFrame:
-        return self.findings.seeds()
+        return frames.seeds(self.findings)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        return self.findings.summary()
+        return frames.summary(self.findings)
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
         """Every metric of every test episode. Within a seed, episodes of one number are paired between methods."""
-        return self.findings.episodes()
+        return frames.episodes(self.findings)
 
     @cached_property
     def classes(self) -> pd.DataFrame:
         """The accuracy on each test class's queries, over the episodes in which the class was known."""
-        return self.findings.classes()
+        return frames.classes(self.findings)
+
+    @cached_property
+    def variance(self) -> pd.DataFrame:
+        """The standard deviation between seeds, and how much of it is only the sampling of test episodes."""
+        return frames.variance(self.findings, profiles(self.findings))
 
     @cached_property
     def trials(self) -> pd.DataFrame:
         """Each trial of each search, with its score on validation classes and a column for each setting."""
-        lines = [
-            {"dataset": row.dataset, "method": row.method, "trial": trial.number, "state": trial.state}
-            | {"score": trial.score, "winner": trial.number == row.search.winner, "cause": trial.cause}
-            | row.grid
-            | trial.params
-            for row in self.findings.rows
-            if row.search
-            for trial in row.search.trials
-        ]
-        return pd.DataFrame(lines)
+        return frames.trials(self.findings)
 
-    def differences(self, baseline: str) -> pd.DataFrame:
-        """Each other method minus the one with this label, paired by seed, in the columns of `summary`."""
-        labels = [row.line for row in self.findings.rows]
+    @cached_property
+    def importance(self) -> pd.DataFrame:
+        """The share of the variance in each search's ranking of its trials that each setting explains."""
+        return frames.importances(self.findings)
+
+    def differences(self, baseline: str | None = None) -> pd.DataFrame:
+        """Each other row less the study's baseline, or the method or row with this label, paired by seed."""
+        return frames.differences(self._against(baseline))
+
+    def seeds_needed(self, difference: float, baseline: str | None = None) -> pd.DataFrame:
+        """To find a true difference from the baseline, such as 0.005 for half a point, 80 times in 100."""
+        if not 1e-6 <= abs(difference) < 1:
+            raise InputError(f"{difference} is no difference between fractions. Write 0.01 for one point.")
+        return frames.needs(self._against(baseline), difference)
+
+    def _against(self, baseline: str | None) -> Findings:
+        if baseline is None:
+            return self.findings
+        labels = dict.fromkeys(label for row in self.findings.rows for label in (row.method, row.line))
         if baseline not in labels:
-            raise InputError(f"No row has the label {baseline!r}. {choose_from(baseline, dict.fromkeys(labels))}")
-        return self.findings.minus(baseline).summary()
+            raise InputError(f"No row has the label {baseline!r}. {choose_from(baseline, labels)}")
+        return replace(self.findings, baseline=baseline)
 
     @property
     def problems(self) -> list[str]:
@@ -78,12 +90,5 @@ class Results:
 
 def write_report(stores: list[Store], folder: Path) -> Results:
     findings = collect(stores)
-    files = report.files(findings)
-    make_folder(folder / "figures", "--out")
-    for old in (folder / "figures").iterdir():  # of an earlier version of the study; the user's own files stay
-        if _OUR_FIGURES.fullmatch(old.name) and f"figures/{old.name}" not in files:
-            old.unlink()
-    for name, content in files.items():
-        with atomic(folder / name) as partial:
-            partial.write_bytes(content)
+    report_folder.write(findings, stores, folder)
     return Results(folder, findings)

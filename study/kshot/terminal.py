@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kshot_reports.table import Marked, marked
 from kshot_reports.words import count
 
 if TYPE_CHECKING:
@@ -85,17 +86,25 @@ class _Page:
         self.say()
 
 
+def _entry(entry: Marked) -> Text:
+    """Marks go in front, so that digits stay aligned. A log has no bold, so that is a mark too."""
+    text = " ".join(filter(None, [entry.text, entry.aside]))
+    return Text(f"{'*' if entry.bold else entry.mark}{text}", "bold" if entry.bold else "")
+
+
 def show_results(results: Results) -> None:
-    from kshot_reports.tables import tables
+    from kshot_reports.sections import headlines
 
     page, findings = _Page(), results.findings
-    for table in tables(findings):
+    for table in (table for section in headlines(findings) for table in section.tables):
         page.say(f"\n{table.title}", "bold")
         rows: list[Sequence[str | Text]] = []
         for name, block in table.blocks:
-            rows += [[Text(name, "italic")], *block] if name else block
-        page.table(table.header, rows, [False, *[True] * (len(table.header) - 1)])
-        for note in [table.caption, *table.notes]:
+            rows += [[Text(name, "italic")]] if name else []
+            rows += [[_entry(marked(entry)) for entry in line] for line in block]
+        page.table(table.header, rows, [at not in table.left for at in range(len(table.header))])
+        bold = any(marked(entry).bold for _, block in table.blocks for line in block for entry in line)
+        for note in [table.caption + " Here * stands for bold." * bold, *table.notes]:
             page.say(note, "dim")
     page.say()
     for row in findings.rows:

@@ -7,14 +7,13 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
-from kshot_reports import report
-from kshot_reports.findings import Cell, Findings, Row, Search, Trial
+from kshot_reports import latex, report
+from kshot_reports.findings import Cell, Search, StudyText, Trial
+from kshot_reports.table import Section, Table
+from tests.reports.findings import ACCURACY, findings, row
 
-ACCURACY, AUROC, F1 = (
-    Cell("closed_set", 5, 1, "accuracy"),
-    Cell("one_class", 1, 1, "auroc"),
-    Cell("one_class", 1, 1, "f1"),
-)
+AUROC, F1 = Cell("one_class", 1, 1, "auroc"), Cell("one_class", 1, 1, "f1")
+needs_latex = pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX")
 LABELS = [
     "<script>window.ran = 1</script>",
     r"[x] 50% a_b & c | $\frac{ #1 ~^",
@@ -24,24 +23,27 @@ LABELS = [
 ]
 
 
-def row(label, values):
-    search = Search("closed_set/5way-1shot/accuracy", [Trial(0, "complete", 0.5, {}, label, None)], 0)
-    curves = {0: {"loss": [(1, 2.0), (2, 1.0)], "validation": [(2, 0.5)]}}
-    cells = {ACCURACY: dict(enumerate(values)), AUROC: dict(enumerate(values))}
-    return Row(
-        "d_1", label, label, label, {}, cells, {F1: "ranks queries without deciding"}, {"head": label}, curves, search
+def searched(label, values):
+    trials = [Trial(0, "complete", 0.5, {"head": label}, label, None), Trial(1, "failed", None, {}, label, label)]
+    return row(
+        label,
+        {ACCURACY: values, AUROC: values},
+        dashes={F1: "ranks queries without deciding"},
+        curves={seed: {"loss": [(1, 2.0), (2, 1.0)], "validation": [(2, 0.5)]} for seed in range(3)},
+        search=Search("closed_set/5way-1shot/accuracy", trials, 0),
     )
 
 
 @pytest.fixture(scope="module")
 def files():
-    rows = [row(label, [0.5, 0.6, 0.7]) for label in LABELS] + [row("Unstable", [0.5, math.nan, 0.7])]
-    captions = {("d_1", "closed_set"): "Mean ± 95% interval.", ("d_1", "one_class"): "Likewise."}
-    return report.files(Findings(LABELS[0], LABELS[1], rows, captions, ["Unstable diverged."], {"a": LABELS[0]}))
+    rows = [searched(label, [0.5, 0.6, 0.7]) for label in LABELS] + [searched("Unstable", [0.5, math.nan, 0.7])]
+    texts = {"title": LABELS[0], "description": LABELS[1], "problems": ["Unstable diverged."]}
+    winners = [StudyText("winners.yaml", f"name: </pre>{LABELS[0]} é\n")]
+    return report.files(findings(*rows, **texts, provenance={"a": LABELS[0]}, winners=winners))
 
 
 def lines(files, name):
-    return list(csv.reader(io.StringIO(files[name].decode())))
+    return list(csv.reader(io.StringIO(files[name].decode("utf-8-sig"))))
 
 
 def test_the_csv_files_have_the_fixed_columns_and_fractions(files):
@@ -56,7 +58,7 @@ def test_the_csv_files_have_the_fixed_columns_and_fractions(files):
 def test_a_row_with_a_missing_seed_says_so_everywhere(files):
     assert lines(files, "summary.csv")[-1][6:] == ["", "", "2"]
     assert lines(files, "seeds.csv")[-2][6:] == ["1", ""]
-    for name in ("tables.md", "tables.tex", "index.html"):
+    for name in ("tables.md", "tables.tex", "tables.csv", "index.html"):
         assert b"incomplete: 2 of 3 seeds" in files[name]
         assert b"This study is incomplete" in files[name]
         assert b"ranks queries without deciding" in files[name]
@@ -65,25 +67,52 @@ def test_a_row_with_a_missing_seed_says_so_everywhere(files):
 def test_a_label_is_no_formula(files):
     methods = list(dict.fromkeys(line[1] for line in lines(files, "seeds.csv")[1:]))
     assert methods == [*LABELS[:2], "'=1+1", *LABELS[3:], "Unstable"]
+    for name in (name for name in files if name.endswith(".csv")):
+        assert not [text for line in lines(files, name) for text in line if text.startswith(("=", "+", "@"))]
+    assert ["'=1+1", "60.00 ± 24.84*"] in [line[:2] for line in lines(files, "tables.csv")]
 
 
 def test_labels_stay_text_in_markdown(files):
     tokens = MarkdownIt("commonmark").enable("table").parse(files["tables.md"].decode())
     cells = [[(child.type, child.content) for child in token.children] for token in tokens if token.type == "inline"]
     for label in LABELS:
-        assert cells[cells.index([("text", label)], 2) + 1] == [("text", "60.00 ± 24.84")]
+        assert cells[cells.index([("text", label)], 2) + 1][1:3] == [("strong_open", ""), ("text", "60.00 ± 24.84")]
 
 
-@pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="LaTeX is not installed")
-def test_the_latex_compiles_and_shows_the_labels(files, tmp_path):
-    (tmp_path / "tables.tex").write_bytes(files["tables.tex"])
-    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{tables}\end{document}"
-    (tmp_path / "paper.tex").write_text(paper)
-    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, input=b"")
+def compiled(tables, folder, packages="booktabs"):
+    """The text of the paper, and LaTeX's log."""
+    (folder / "tables.tex").write_bytes(tables)
+    paper = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}\input{{tables}}\end{{document}}"
+    (folder / "paper.tex").write_text(paper)
+    done = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=folder, capture_output=True, input=b"")
     assert done.returncode == 0, done.stdout[-2000:]
-    text = subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=tmp_path, text=True)
-    for fragment in (LABELS[0], "[x] 50% a", r"& c | $\frac{ #1", "*CPH* (α=0.5, gθ) --", "60.00 ± 24.84"):
+    return subprocess.check_output(["pdftotext", "-layout", "paper.pdf", "-"], cwd=folder, text=True), done.stdout
+
+
+@needs_latex
+def test_the_latex_compiles_and_shows_the_labels(files, tmp_path):
+    text, _ = compiled(files["tables.tex"], tmp_path)
+    for fragment in (LABELS[0], "[x] 50% a", r"& c | $\frac{ #1", "*CPH* (α=0.5, gθ) --", '"b"', "60.00 ± 24.84"):
         assert fragment in text
+
+
+@needs_latex
+def test_any_character_compiles(tmp_path):
+    characters = [chr(code) for code in [*range(0x21, 0x530), *range(0x2010, 0x2060), 0x4E2D, 0x1F426, 0xFEFF]]
+    labels = ["".join(characters[start : start + 20]) for start in range(0, len(characters), 20)]
+    table = Table("鳥 é", "".join(characters[:200]), ["ы"], [("ы", [[label] for label in labels])])
+    text, _ = compiled(latex.render(findings(), [Section("", [table])]).encode(), tmp_path)
+    assert "[U+9CE5]" in text
+
+
+@needs_latex
+def test_many_long_and_wide_tables_fit_their_pages_and_lose_no_number(tmp_path):
+    lines = [[f"Method {m} " + "word " * 12 * (m < 3), *(f"{m}.{c:02} ± 10.00" for c in range(20))] for m in range(90)]
+    large = Table("Large", "A caption. " * 60, ["Method", *map(str, range(20))], [("block", lines)])
+    small = Table("Small", "", ["Method", "Accuracy"], [(None, [["A", "1"]])])
+    code = latex.render(findings(), [Section("", [large, *[small] * 70])])
+    text, log = compiled(code.encode(), tmp_path, "booktabs,graphicx")
+    assert (text.count("± 10.00"), b"Overfull" in log, b"too large" in log) == (90 * 20, False, False)
 
 
 def test_the_page_stands_alone_in_a_browser(files, browser, tmp_path):
@@ -98,5 +127,11 @@ def test_the_page_stands_alone_in_a_browser(files, browser, tmp_path):
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) == sum(name.endswith(".pdf") for name in files) == 4
     assert all(widths)
-    page.locator("summary").first.click()
+    assert "1 of 2 trials failed" in page.locator(".failures").inner_text()
+    for link in page.locator("nav a").all():
+        assert page.locator(f"h2{link.get_attribute('href')}").inner_text() == link.inner_text()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="winners.yaml").click()
+    assert download.value.path().read_bytes() == files["winners.yaml"] == page.locator("pre").text_content().encode()
+    page.locator("summary").nth(1).click()
     assert page.locator("tr.winner").first.is_visible()

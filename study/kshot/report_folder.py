@@ -1,0 +1,75 @@
+"""A report on disk. Nothing is made again that is there, unchanged, from the same findings and the same code."""
+
+import hashlib
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+import kshot_reports
+from kshot.store import Store, make_folder
+from kshot_reports.figures.chart import Chart
+from kshot_reports.findings import Findings
+from kshot_trainables.files import atomic, digest, write_text
+
+MANIFEST = "kshot-report.json"
+
+
+class _Manifest(BaseModel):
+    format: Literal[1] = 1
+    source: str = ""  # a digest of all that the report was made from; empty while it is being written
+    charts: dict[str, str] = {}  # likewise, for each figure
+    files: dict[str, str] = {}  # a digest of each. No other file in the folder is ours to delete.
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+@cache
+def _code() -> str:
+    sources = sorted(path for path in Path(kshot_reports.__file__).parent.rglob("*.*") if path.suffix != ".pyc")
+    return digest([_hash(path.read_bytes()) for path in sources], metadata.version("matplotlib"))
+
+
+def write(findings: Findings, stores: list[Store], folder: Path) -> None:
+    make_folder(folder / "figures", "--out")
+    details = [[_hash(_read(path)) for path in sorted(store.folder.glob("details/[!.]*"))] for store in stores]
+    new = _Manifest(source=digest(_code(), repr(findings), details))
+    try:
+        old = _Manifest.model_validate_json(_read(folder / MANIFEST))
+    except ValidationError:
+        old = _Manifest()
+    there = (path.relative_to(folder).as_posix() for pattern in ("*", "figures/*") for path in folder.glob(pattern))
+    ours = {name: _read(folder / name) for name in there if name in old.files}
+    intact = {name: content for name, content in ours.items() if _hash(content) == old.files[name]}
+    if old.source == new.source and intact.keys() == old.files.keys():
+        return
+    from kshot_reports import report
+
+    def drawn(chart: Chart) -> report.Drawn:
+        png, pdf = report.figure_files(chart)
+        new.charts[chart.name] = digest(_code(), repr(chart))
+        same = old.charts.get(chart.name) == new.charts[chart.name] and png in intact and pdf in intact
+        return (intact[png], intact[pdf]) if same else report.draw(chart)
+
+    files = report.files(findings, drawn)
+    new.files = {name: _hash(content) for name, content in files.items()}
+    # If this is cut short, the next one still knows every file as its own.
+    write_text(folder / MANIFEST, _Manifest(files=old.files | new.files).model_dump_json())
+    for name in ours.keys() - files.keys():
+        (folder / name).unlink(missing_ok=True)
+    for name, content in files.items():
+        if content != intact.get(name):
+            with atomic(folder / name) as partial:
+                partial.write_bytes(content)
+    write_text(folder / MANIFEST, new.model_dump_json())

@@ -1,0 +1,68 @@
+"""Study files that give a report's rows again, with their final settings and no search."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from kshot.index import label_of
+from kshot.pooling import Entry
+from kshot_reports.findings import StudyText
+from kshot_reports.words import distinct_names, slug
+from kshot_spaces import paths
+
+_LONGEST_LABEL = 94  # leaves room for a number that tells two apart
+
+
+def study_files(entries: list[Entry]) -> list[StudyText]:
+    """One for each data set, since a study runs every method on all of its own; more if merged folders differ."""
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.arm.settings and entry.index.file:
+            groups.setdefault(repr((entry.arm.dataset, _shared(entry))), []).append(entry)
+    stems = (slug(f"winners {group[0].arm.dataset if len(groups) > 1 else ''}") for group in groups.values())
+    names = (f"{stem}.yaml" for stem in distinct_names(stems))
+    return [StudyText(name, _text(name, group)) for name, group in zip(names, groups.values(), strict=True)]
+
+
+def _shared(entry: Entry) -> dict[str, Any]:
+    file = entry.index.file
+    grid = {path: values for path, values in file["grid"].items() if paths.within(path, "test")}
+    sections = {"test": file["test"], "grid": grid, "seeds": list(entry.results), **entry.index.machine}
+    return {key: value for key, value in sections.items() if value}
+
+
+def _methods(group: list[Entry]) -> dict[str, dict[str, Any]]:
+    """Each point of the grid, and each model of a shot-matched method, becomes a method with its row's label."""
+    methods = {}
+    for entry in group:
+        arm, settings = entry.arm, entry.arm.settings
+        if isinstance(file := paths.get(settings, keys := ["augmenter", "hierarchy"]), str):
+            settings = paths.put(settings, keys, str(Path(entry.index.source, os.path.expanduser(file))))
+        grid = {path: value for path, value in arm.grid.items() if not paths.within(path, "test")}
+        methods[label_of(arm.method, grid, arm.matched_shot)] = {key: part for key, part in settings.items() if part}
+    half = _LONGEST_LABEL // 2
+    labels = (label if len(label) <= 100 else f"{label[:half]}…{label[-half:]}" for label in methods)
+    return dict(zip(distinct_names(labels), methods.values(), strict=True))
+
+
+def _text(name: str, group: list[Entry]) -> str:
+    first, methods = group[0], _methods(group)
+    study = {
+        "name": f"{first.index.name[:_LONGEST_LABEL]}-final",
+        "description": first.index.description,
+        "datasets": {first.arm.dataset: first.dataset.settings},
+        "methods": methods,
+        "baseline": baseline if (baseline := first.index.file.get("baseline")) in methods else None,
+        **_shared(first),
+    }
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.width, yaml.sort_base_mapping_type_on_output = 10_000, False  # type: ignore[assignment]
+    text.write(f"# kshot run {name}\n")
+    types = (value for own in methods.values() for path, value in paths.flatten(own).items() if path.endswith(".type"))
+    if any(":" in kind for kind in types):
+        text.write(f"# Run it from the folder that has your own parts, {first.index.source!r}.\n")
+    yaml.dump({key: value for key, value in study.items() if value}, text)
+    return text.getvalue()
