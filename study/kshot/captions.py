@@ -71,6 +71,7 @@ def fingerprint(record: DatasetRecord) -> str:
 
 def caption(group: list[Entry], task: str) -> str:
     """For the pooled entries of one data set."""
+    group = [entry for entry in group if any(test.task == task for test in entry.arm.tests)]
     tests = [test for entry in group for test in entry.arm.tests if test.task == task]
     record, trained = group[0].dataset, {_trains_a_backbone(entry) for entry in group}
     size = record.settings.get("image_size")

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 from kshot.captions import caption, provenance, unique
 from kshot.index import SearchRecord, describe, label_of, show
@@ -14,6 +16,8 @@ from kshot_spaces import paths
 from kshot_trainables.result import Result
 from kshot_trainables.tasks import Metric, Test
 
+T = TypeVar("T")
+
 
 def collect(stores: list[Store]) -> Findings:
     indexes = [store.index() for store in stores]
@@ -24,7 +28,7 @@ def collect(stores: list[Store]) -> Findings:
     return Findings(
         title=" + ".join(unique(index.name for index in indexes)),
         description=" ".join(unique(index.description for index in indexes)).strip(),
-        rows=[_row(entry) for entry in rows],
+        rows=list(_rows(rows)),
         captions={(name, task): caption([e for e in rows if e.arm.dataset == name], task) for name, task in tables},
         problems=unique(problem for entry in rows for problem in _problems(entry, detailed)),
         provenance=provenance(entries),
@@ -37,6 +41,15 @@ def _cell(entry: Entry, text: str) -> Cell:
     """A protocol's way is the number of classes that it scores."""
     metric = Metric.parse(text)
     return Cell(*metric._replace(way=metric.way or len(entry.dataset.scored(metric.task).classes)))
+
+
+def _rows(entries: list[Entry]) -> Iterator[Row]:
+    """A row whose tests come from several folders shows its settings and its search once."""
+    seen = set()
+    for entry in entries:
+        row = _row(entry)
+        yield replace(row, settings={}, search=None, curves={}) if (row.dataset, row.label) in seen else row
+        seen.add((row.dataset, row.label))
 
 
 def _row(entry: Entry) -> Row:
@@ -89,15 +102,18 @@ def _augmentation(entry: Entry, complete: dict[int, Result]) -> Augmentation | N
 
 
 def _details(entry: Entry) -> Iterator[SeedDetails]:
+    cells = {metric: _cell(entry, metric) for metric in entry.arm.cells}
+
+    def by_cell(values: dict[str, T]) -> dict[Cell, T]:
+        return {cells[metric]: value for metric, value in values.items() if metric in cells}
+
     for seed, result in entry.results.items():
         if result and result.state == "complete" and (details := entry.stores[seed].details(result.key)):
-            episodes = {_cell(entry, metric): values for metric, values in details.episodes.items()}
             classes = {
                 cell: list(zip(entry.dataset.scored(cell.task).classes, *counts, strict=True))
-                for metric, counts in details.classes.items()
-                for cell in [_cell(entry, metric)]
+                for cell, counts in by_cell(details.classes).items()
             }
-            yield SeedDetails(seed, episodes, classes, {_cell(entry, m): curve for m, curve in details.roc.items()})
+            yield SeedDetails(seed, by_cell(details.episodes), classes, by_cell(details.roc))
 
 
 def _search(record: SearchRecord) -> Search:

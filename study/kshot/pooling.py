@@ -7,6 +7,7 @@ from kshot.errors import InputError
 from kshot.index import ArmRecord, DatasetRecord, Index
 from kshot.store import Store
 from kshot_trainables.result import Result
+from kshot_trainables.tasks import AnyTest
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,14 @@ def entries_of(store: Store, index: Index) -> Iterator[Entry]:
 
 
 def pooled(entries: list[Entry]) -> list[Entry]:
-    """One entry for each row. A label must mean the same in every folder."""
+    """One entry for each row, or several if its folders ran other tests. A label must mean the same in every folder."""
     rows: dict[tuple[str, str], list[Entry]] = {}
     first_on: dict[str, Entry] = {}
     for entry in entries:
         first = first_on.setdefault(entry.arm.dataset, entry)
         _refuse_to_merge(first, entry, f"data set {entry.arm.dataset!r}", images=first.data == entry.data)
         rows.setdefault((entry.arm.dataset, entry.arm.label), []).append(entry)
-    return [_merge(group) for group in rows.values()]
+    return [_merge(part) for group in rows.values() for part in _by_tests(group)]
 
 
 def _refuse_to_merge(first: Entry, other: Entry, what: str, **agree: bool) -> None:
@@ -58,6 +59,34 @@ def _refuse_to_merge(first: Entry, other: Entry, what: str, **agree: bool) -> No
         )
 
 
+def _by_tests(group: list[Entry]) -> Iterator[list[Entry]]:
+    """A row's tests, divided by which folders ran them. Each entry is cut down to those tests."""
+    first = next((entry for entry in group if entry.arm.runs), group[0])
+    columns: dict[object, AnyTest] = {}
+    holders: dict[AnyTest, list[int]] = {}
+    machines: set[str] = set()
+    for at, entry in enumerate(group):
+        machines |= {str(result.job["machine"]) for result in entry.results.values() if result}
+        _refuse_to_merge(
+            first,
+            entry,
+            f"method {first.arm.label!r}",
+            settings=entry.arm.settings in ({}, first.arm.settings),
+            tests=all(columns.setdefault(test.metric(""), test) == test for test in entry.arm.tests),
+            precisions_or_devices=len(machines) <= 1,
+        )
+        for test in entry.arm.tests:
+            holders.setdefault(test, []).append(at)
+    for folders in dict.fromkeys(map(tuple, holders.values())):
+        yield [_cut(group[at], [test for test in holders if tuple(holders[test]) == folders]) for at in folders]
+
+
+def _cut(entry: Entry, tests: list[AnyTest]) -> Entry:
+    columns = tuple(str(test.metric("-")).removesuffix("-") for test in tests)
+    cells = {metric: reason for metric, reason in entry.arm.cells.items() if metric.startswith(columns)}
+    return replace(entry, arm=entry.arm.model_copy(update={"tests": tests, "cells": cells}))
+
+
 def _merge(group: list[Entry]) -> Entry:
     """Folders that hold the same row pool their seeds. One whose search has no winner yet adds only missing seeds."""
     first = next((entry for entry in group if entry.arm.runs), group[0])
@@ -65,16 +94,11 @@ def _merge(group: list[Entry]) -> Entry:
     stores: dict[int, Store] = {}
     for entry in group:
         done = {seed: result for seed, result in entry.results.items() if result and result.state == "complete"}
-        machines = {str(result.job["machine"]) for result in [*results.values(), *done.values()] if result}
-        _refuse_to_merge(
-            first,
-            entry,
-            f"method {first.arm.label!r}",
-            settings=entry.arm.settings in ({}, first.arm.settings),
-            tests=entry.arm.tests == first.arm.tests,
-            precisions_or_devices=len(machines) <= 1,
-            results=all(other.metrics in ({}, done[seed].metrics) for seed in done if (other := results.get(seed))),
+        twice = [(other, done[seed]) for seed in done if (other := results.get(seed)) and other.metrics]
+        same = all(
+            one.metrics.get(metric) == two.metrics.get(metric) for one, two in twice for metric in first.arm.cells
         )
+        _refuse_to_merge(first, entry, f"method {first.arm.label!r}", results=same)
         results |= {seed: done.get(seed) or results.get(seed) or result for seed, result in entry.results.items()}
         stores |= dict.fromkeys(done, entry.store)
     return replace(first, results=dict(sorted(results.items())), stores=stores)

@@ -123,6 +123,8 @@ def show_plan(plan: Plan) -> None:
     page = _Page()
     page.say(f"{plan.name}, into {plan.folder} ({plan.machine})\n", "bold")
     page.frame(plan.data, cached=["yes" if cached else "no" for cached in plan.data["cached"]])
+    for note in plan.notes:
+        page.say(f"{note}\n")
     page.frame(plan.work.rename(columns={"worker seconds": "work"}), work=[*map(duration, plan.work["worker seconds"])])
     if runs := plan.work["runs to do"].sum():
         page.say(

@@ -1,5 +1,6 @@
 """Reports from stored folders."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -81,3 +82,16 @@ def test_provenance_names_the_versions_that_made_cached_stages(study, tmp_path, 
         )
         run(study, tmp_path / "a", cache=tmp_path / "cache")
     assert "1.0" in run(study, tmp_path / "b", cache=tmp_path / "cache").findings.provenance["torch"].split("; ")
+
+
+def test_folders_that_ran_other_tests_of_one_row_merge_column_by_column(study, tmp_path):
+    def part(name, seeds, shots):
+        return run(study | {"seeds": seeds}, tmp_path / name, set={"test.shot": shots}, cache=tmp_path / "cache")
+
+    whole = part("whole", 3, [1, 2, 3]).seeds.query("shot == 2 or (shot == 1 and seed < 2) or (shot == 3 and seed > 0)")
+    part("a", [0, 1], [1, 2])
+    part("b", [1, 2], [2, 3])
+    merged = kshot.report(tmp_path / "a", tmp_path / "b")
+    assert merged.seeds.equals(whole.reset_index(drop=True))
+    assert len(merged.episodes) == 20 * len(whole)
+    assert re.search(r"\| ProtoNet( \| \S+ ± \S+){3} \|", (merged.folder / "tables.md").read_text())

@@ -11,7 +11,7 @@ from kshot_reports.published.comparison import Comparison, why
 from kshot_reports.published.departures import Departure
 from kshot_reports.published.verdicts import Verdict
 from kshot_reports.table import Line, Section, Table, p_value, plus_minus
-from kshot_reports.tables import heading, task_name
+from kshot_reports.words import heading, task_name
 
 T = TypeVar("T")
 

@@ -5,14 +5,18 @@ stay out of the caller's process.
 """
 
 import contextlib
+import hashlib
 import importlib.util
 import logging
 import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
+from kshot.report_folder import MANIFEST
 from kshot.store import Store
+from kshot_trainables.files import digest, write_text
 
 log = logging.getLogger("kshot")
 
@@ -39,18 +43,40 @@ def tracking_uri(store: Store) -> str:
 
 
 class Tracker:
-    """Starts the writer, which catches up whenever it is prodded and once more when it is closed."""
+    """The writer starts at the first prod, catches up at each, and once more when it is closed.
+
+    If nothing prods it and the study's own database is as the last writer left it, no writer starts at all.
+    """
 
     def __init__(self, store: Store) -> None:
-        self._writer = None
-        if not installed():
+        self._store, self._installed, self._remote = store, installed(), tracking_uri(store) != own_uri(store)
+        self._writer: subprocess.Popen[bytes] | None = None
+        self._synced = store.folder / ".mlflow-synced"
+        if not self._installed:
             log.warning("MLflow is not installed. `kshot ui` will fill it from the results once it is.")
+
+    def _state(self) -> str:
+        """Of the record, the report, the database and the code that joins them."""
+        folder = self._store.folder
+        texts = [folder / "study.json", self._store.report / MANIFEST, *sorted(Path(__file__).parent.glob("*.py"))]
+        marks = [self._store.database, folder / "results", folder / "mlflow-artifacts"]
+        return digest(
+            str(folder),
+            [path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() for path in texts],
+            [path.exists() and (path.stat().st_size, path.stat().st_mtime_ns) for path in marks],
+        )
+
+    def _is_current(self) -> bool:
+        """Another store can change unseen, so it is always asked."""
+        return not self._remote and self._synced.exists() and self._synced.read_bytes() == self._state().encode()
+
+    def _start(self) -> None:
+        if self._writer or not self._installed:
             return
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the tracker)
         self._written = tempfile.TemporaryFile()  # noqa: SIM115 (likewise; the writer adds a byte for each run)
-        self._remote = tracking_uri(store) != own_uri(store)
         self._writer = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kshot.tracking.writer", str(store.folder)],
+            [sys.executable, "-P", "-m", "kshot.tracking.writer", str(self._store.folder)],
             env=_IMPATIENT | dict(os.environ) | OFFLINE,
             stdin=subprocess.PIPE,
             stdout=self._written,
@@ -63,17 +89,22 @@ class Tracker:
         return self
 
     def catch_up(self) -> None:
+        self._start()
         if self._writer and self._writer.stdin:
             with contextlib.suppress(BrokenPipeError):  # its failure is reported at the end
                 self._writer.stdin.write(b".")
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and not self._is_current():
+            self._start()
         if not self._writer:
             return
         with self._errors, self._written, self._writer as writer:
             try:
                 if error_type is None and (cause := self._wait(writer)):
                     log.warning("MLflow is behind (%s). The results are safe, and the next run catches it up.", cause)
+                elif error_type is None and not self._remote:
+                    write_text(self._synced, self._state())
             finally:
                 writer.kill()
 

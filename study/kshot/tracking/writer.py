@@ -136,6 +136,7 @@ def _prepare_database(database: Path, artifacts: str) -> None:
         for table, column, place in [
             ("experiments", "artifact_location", "?1"),
             ("runs", "artifact_uri", "?1 || '/' || run_uuid || '/artifacts'"),
+            ("logged_models", "artifact_location", "?1 || '/models/' || model_id || '/artifacts'"),
         ]:
             connection.execute(
                 f"UPDATE {table} SET {column} = {place} WHERE {column} != {place} AND {ours}", [artifacts]

@@ -1,0 +1,122 @@
+"""What is written again, and what is left alone; and the study files of the winners."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kshot
+from kshot import report_folder
+from kshot_reports import report
+from tests import helpers
+
+pytestmark = pytest.mark.usefixtures("lean")
+STORED = Path(__file__).parent / "formats/study-1"
+CHARTS = report.figures.charts
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "study", ignore=shutil.ignore_patterns("report"))
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The name of each figure that is drawn. Its files hold its values in place of a picture."""
+    names = []
+    monkeypatch.setattr(report.figures, "charts", CHARTS)
+    monkeypatch.setattr(report, "draw", lambda chart: names.append(chart.name) or (repr(chart).encode(),) * 2)
+    return names
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_current_report_is_not_touched_and_needs_no_heavy_import(stored, drawn):
+    folder = kshot.report(stored).folder
+    times = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
+    script = "import sys, kshot; kshot.report(sys.argv[1]); print({'pandas', 'matplotlib', 'jinja2'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", script, stored], text=True) == "set()\n"
+    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == times
+
+
+def test_a_file_that_is_lost_or_edited_comes_back_and_no_other_figure_is_drawn(stored, drawn):
+    folder = kshot.report(stored).folder
+    before, name = contents(folder), drawn[0]
+    drawn.clear()
+    for damage in (Path.unlink, lambda path: path.write_bytes(path.read_bytes().swapcase())):
+        for file in ("summary.csv", f"figures/{name}.pdf"):
+            damage(folder / file)
+            kshot.report(stored)
+            assert contents(folder) == before
+    assert drawn == [name, name]
+
+
+def test_new_code_or_a_damaged_manifest_draws_everything(stored, drawn, monkeypatch):
+    folder, figures = kshot.report(stored).folder, len(drawn)
+    (folder / report_folder.MANIFEST).write_bytes(b"\xff{")
+    kshot.report(stored)
+    monkeypatch.setattr(report_folder, "_code", lambda: "newer")
+    kshot.report(stored)
+    assert len(drawn) == 3 * figures > 0
+
+
+def test_a_changed_study_leaves_the_report_that_a_new_folder_gets_and_the_users_files(study, drawn, tmp_path):
+    helpers.run(study | {"methods": {"ProtoNet": {}, "Cosine": {"head": "cosine"}}}, tmp_path / "out")
+    mine = {Path("figures/photos-mine.png"): b"mine", Path("notes.csv"): b"mine"}
+    for name, content in mine.items():
+        (tmp_path / "out/report" / name).write_bytes(content)
+    drawn.clear()
+    helpers.run(study, tmp_path / "out", set={"test.shot": 1})
+    helpers.run(study | {"description": "Only the words change."}, tmp_path / "out", set={"test.shot": 1})
+    assert len(drawn) == len(set(drawn)) > 0
+    fresh = kshot.report(tmp_path / "out", out=tmp_path / "fresh").folder
+    assert contents(tmp_path / "out/report") == contents(fresh) | mine
+    assert not (fresh / "differences.csv").exists()
+
+
+def test_lost_details_make_the_report_incomplete_until_they_are_back(stored):
+    whole, lost = contents(kshot.report(stored).folder), next((stored / "details").iterdir())
+    lost.rename(stored / "elsewhere")
+    with pytest.warns(kshot.IncompleteStudyWarning, match="details/ is gone"):
+        results = kshot.report(stored)
+    assert 0 < results.variance.sampling_sd.isna().sum() < len(results.variance)
+    (stored / "elsewhere").rename(lost)
+    assert contents(kshot.report(stored).folder) == whole
+
+
+def test_the_winners_give_every_row_again_from_nothing(study, tmp_path):
+    label = "no: [CPH] #1 é" + "!" * 80
+    study["methods"] = {
+        "Matched": {"rejector": "threshold", "train": {"shot": "matched"}},
+        label: {"prototypes": {"type": "cph", "frozen": {"episodes": 3}}, "search": {"space": {}}},
+    }
+    study["test"] |= {"tasks": ["closed_set", "one_class"], "noise": {"sigma": 1, "patch": 8}, "episodes": 6}
+    study["grid"] = {"prototypes.alpha": [0.25, 0.75], "test.noise.sigma": [0, 0.5]}
+    study["search"] = helpers.SEARCH | {"trials": 2, "seeds": 1, "space": {"train.lr": {"low": 1e-4, "high": 0.1}}}
+    first = helpers.run(study | {"seeds": [3]}, tmp_path / "first")
+    again = helpers.run(first.folder / "winners.yaml", tmp_path / "again")
+    assert again.trials.empty
+    names = list(dict.fromkeys(again.seeds.method))
+    assert names[:2] == ["Matched for 1-shot", "Matched for 2-shot"]
+    values = again.seeds.set_index(["method", "task", "shot", "metric", "seed", "test.noise.sigma"]).value
+    for _, method, task, _, shot, metric, seed, value, sigma, alpha in first.seeds.itertuples(index=False):
+        name = f"Matched for {shot}-shot" if method == "Matched" else names[2 + (alpha == 0.75)]
+        assert values[name, task, shot, metric, seed, sigma] == value
+
+
+def test_each_data_set_has_its_own_winners_and_every_caption_its_facts(study, tmp_path):
+    study["datasets"]["Larger é"] = study["datasets"]["photos"] | {"image_size": 17}
+    results = helpers.run(study | {"seeds": [2, 3, 4], "baseline": "ProtoNet"}, tmp_path)
+    assert {path.name for path in results.folder.glob("*.yaml")} == {"winners-photos.yaml", "winners-larger.yaml"}
+    again = helpers.run(results.folder / "winners-larger.yaml", tmp_path / "again", cache=tmp_path / "stages")
+    assert again.seeds.equals(results.seeds.query("dataset != 'photos'").reset_index(drop=True))
+    prints = {results.findings.provenance[f"{name}, fingerprint"] for name in study["datasets"]}
+    captions = [line for line in (results.folder / "tables.md").read_text().splitlines() if "Seeds: 2 to 4." in line]
+    assert len(captions) == 2 * len(prints) == 4
+    for caption in captions:
+        assert all(fact in caption for fact in ("20 test episodes", "No setting was searched"))
+        assert sum(fingerprint in caption for fingerprint in prints) == 1
