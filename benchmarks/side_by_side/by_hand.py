@@ -1,0 +1,140 @@
+"""A plain PyTorch loop, tuned by hand: resident uint8 data, batched augmentation, channels-last, bf16, fused Adam, the
+allocator's setting, and on a GPU the compiler and a CUDA graph. Each test image is embedded once. A study has no Ray,
+Optuna, MLflow, checkpoints or report."""
+
+from collections.abc import Callable
+from statistics import fmean
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from PIL import Image
+from torch import Tensor, nn
+
+from benchmarks.side_by_side import work as shared
+from benchmarks.side_by_side.work import Accuracies, Work
+from kshot_trainables.augmentation import Augmentation, augment, to_unit
+from kshot_trainables.hardware import Machine, keep_freed_memory
+
+_IMAGES_IN_A_BATCH, _EPISODES_IN_A_BATCH = 16, 10  # the fastest of those tried
+
+
+def _decoded(work: Work, split: str) -> np.ndarray:
+    """[classes, images, height, width, 3]"""
+    return np.array(
+        [[Image.open(path).convert("RGB") for path in sorted(root.iterdir())] for root in work.classes(split)]
+    )
+
+
+def _network(work: Work, seed: int = 0) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    torch.backends.cudnn.benchmark = True
+    network, machine = shared.network(work.backbone, seed), Machine.choose(work.device, work.precision)
+    for block in network[:4] if work.backbone == "conv64" else ():
+        block[2], block[3] = block[3], nn.ReLU(inplace=True)  # the pool first
+    network.to(work.device, memory_format=torch.channels_last)
+
+    def embed(images: Tensor) -> Tensor:
+        with machine.autocast():
+            return network((images - 0.45) / 0.225).float()
+
+    return network, embed
+
+
+def _draw(work: Work, table: Tensor, shot: int, count: int) -> Tensor:
+    """[count, way, shot + query, ...]"""
+    (classes, each), device = table.shape[:2], table.device
+    chosen = torch.rand(count, classes, device=device).topk(work.way).indices
+    rows = each * chosen[..., None] + torch.rand(count, work.way, each, device=device).topk(shot + work.query).indices
+    return table.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+
+def _logits(features: Tensor, shot: int) -> tuple[Tensor, Tensor]:
+    """And the labels."""
+    distances = torch.cdist(features[:, :, shot:].flatten(1, 2), features[:, :, :shot].mean(2)).flatten(0, 1)
+    count, way, each = features.shape[:3]
+    return -distances, torch.arange(count * way * (each - shot), device=features.device) // (each - shot) % way
+
+
+def _learner(work: Work, pixels: Tensor, rate: float, seed: int = 0) -> tuple[Callable[[], None], nn.Module, Callable]:
+    (network, embed), gpu = _network(work, seed), work.device == "cuda"
+    optimizer = torch.optim.Adam(network.parameters(), rate, fused=True, capturable=gpu)
+    augmentation = Augmentation(**shared.AUGMENT)
+
+    def loss(episode: Tensor, bits: Tensor) -> Tensor:
+        features = embed(augment(to_unit(episode.flatten(0, 2)), augmentation, bits))
+        return nn.functional.cross_entropy(*_logits(features.unflatten(0, episode.shape[:3]), work.shot))
+
+    compiled = torch.compile(loss, dynamic=False) if gpu else loss
+
+    def step() -> None:
+        optimizer.zero_grad()
+        compiled(_draw(work, pixels, work.shot, 1), torch.randint(2**60, (), device=work.device)).backward()
+        optimizer.step()
+
+    return step, network, embed
+
+
+@torch.no_grad()
+def _embedded(embed: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+    batches = pixels.flatten(0, 1).split(_IMAGES_IN_A_BATCH)
+    return torch.cat([embed(to_unit(batch)) for batch in batches]).unflatten(0, pixels.shape[:2])
+
+
+def _accuracy(work: Work, features: Tensor, shot: int, count: int) -> float:
+    batches = (_draw(work, features, shot, _EPISODES_IN_A_BATCH) for _ in range(count // _EPISODES_IN_A_BATCH))
+    scored = (_logits(batch, shot) for batch in batches)
+    return fmean((logits.argmax(1) == labels).float().mean().item() for logits, labels in scored)
+
+
+def training(work: Work) -> Callable[[int], None]:
+    step, _, _ = _learner(work, torch.from_numpy(_decoded(work, "train")).to(work.device), 1e-3)
+    run = step
+    if work.device == "cuda":
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            for _ in range(3):
+                step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+            step()
+        run = graph.replay
+
+    def train(count: int, _alive: object = step) -> None:  # the graph writes to the tensors that `step` holds
+        for _ in range(count):
+            run()
+
+    return train
+
+
+def images(work: Work) -> Callable[[int], float]:
+    network, embed = _network(work)
+    network.eval()
+    return lambda count: _accuracy(work, _embedded(embed, torch.from_numpy(_decoded(work, "test"))), work.shot, count)
+
+
+def features(work: Work) -> Callable[[int], float]:
+    keep_freed_memory()
+    table = shared.stored_features()
+    return lambda count: _accuracy(work, table, work.shot, count)
+
+
+def _trial(work: Work, train: np.ndarray, held_out: np.ndarray, rate: float, seed: int) -> list[float]:
+    step, network, embed = _learner(work, torch.from_numpy(train), rate, seed)
+    for _ in range(work.episodes):
+        step()
+    network.eval()
+    table = _embedded(embed, torch.from_numpy(held_out))
+    if seed >= shared.SEEDS:
+        return [_accuracy(work, table, 1, shared.VALIDATION_EPISODES)]
+    return [_accuracy(work, table, shot, shared.TEST_EPISODES) for shot in shared.SHOTS]
+
+
+def study(work: Work) -> Accuracies:
+    with Parallel(work.cores) as parallel:
+        train, val, test = parallel(delayed(_decoded)(work, split) for split in ("train", "val", "test"))
+        seeds = range(shared.SEEDS, shared.SEEDS + shared.SEARCH_SEEDS)
+        scores = parallel(delayed(_trial)(work, train, val, rate, seed) for rate in shared.RATES for seed in seeds)
+        rate = shared.RATES[np.reshape(scores, (len(shared.RATES), -1)).mean(1).argmax()]
+        finals = parallel(delayed(_trial)(work, train, test, rate, seed) for seed in range(shared.SEEDS))
+    return dict(zip(shared.SHOTS, np.transpose(finals).tolist(), strict=True))
