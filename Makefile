@@ -2,7 +2,7 @@ NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; do $$p -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: quickstart test install
+.PHONY: quickstart test bench gpu install
 
 quickstart: install
 	$(BIN)/kshot run quickstart
@@ -13,6 +13,17 @@ test: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist worksteal
+
+MINI_IMAGENET = "$(or $(KSHOT_DATA),$(error Set KSHOT_DATA to the folder that holds mini-imagenet))/mini-imagenet"
+
+bench: install
+	$(BIN)/python -m benchmarks.side_by_side $(MINI_IMAGENET) $(ROWS)
+	$(if $(ROWS),,for name in methods commands readers predict transfer trials; do $(BIN)/python benchmarks/$$name.py || exit; done)
+
+gpu: install
+	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device.")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks.side_by_side $(MINI_IMAGENET) gpu
 
 install: .venv/.installed
 

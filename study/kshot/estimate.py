@@ -5,6 +5,7 @@ import math
 import random
 import statistics
 import time
+import timeit
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -15,7 +16,9 @@ from kshot.campaign import Campaign
 from kshot.schedule import Schedule
 from kshot_trainables import hardware, work
 from kshot_trainables.episodes import Rows
+from kshot_trainables.evaluation import embed
 from kshot_trainables.job import Job
+from kshot_trainables.model import Model
 from kshot_trainables.training import Trainer
 
 _SETTINGS_SAMPLED = 16
@@ -48,6 +51,9 @@ class Outlook:
             if trains and (key := job.pretraining_key) and key not in counted:
                 counted.add(key)
                 left += work.pretraining(job) if run or not self.cache.path("pretrain", key).exists() else 0
+            for table, embedding in work.shared_tables(job).items():
+                left += embedding if table not in counted and not self.cache.table_path(table).exists() else 0
+                counted.add(table)
             return Piece(max(left, 0), trains)
 
         pieces: dict[Campaign, list[Piece]] = {campaign: [] for campaign in self.schedule.campaigns}
@@ -82,17 +88,33 @@ def makespan(pieces: Iterable[Piece], workers: int) -> float:
     return max(loads)
 
 
+def _noise(job: Job, classes: int, each: int) -> Rows:
+    data, device = job.data, job.machine.torch_device
+    size = (classes * each, data.image_size, data.image_size, data.channels)
+    noise = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    return Rows((noise / 255 if data.features else noise).to(device), torch.full((classes,), each, device=device))
+
+
+def _embedding_pace(job: Job) -> float:
+    model, images = Model(job.method, job.dimensions, job.seed, job.machine.torch_device), _noise(job, 1, 8)
+    with hardware.repeatable(job.machine.device):
+        seconds = min(timeit.repeat(lambda: embed(model, images, job.machine).values.cpu(), number=1, repeat=2))
+    return seconds / len(images.values) / (work.embedding(job, "val") / job.data.splits["val"].images)
+
+
 def measure_pace(job: Job) -> float:
     """Seconds for a unit of work on this machine, from a few throwaway steps on noise."""
     if job.machine.device == "cuda" and not torch.cuda.is_available():
         return math.nan  # a cluster's head cannot time its workers
     if not job.method.trains:
-        return 1.0
-    method, data, device = job.method.with_train(lr=0.0, episodes=1000), job.data, job.machine.torch_device
+        return _embedding_pace(job) if job.shares_features else 1.0
+    if job.machine.device == "cpu":  # where time is in proportion to the images, so a small episode will do
+        train = job.method.train
+        small = job.method.with_train(way=min(train.way, 4), shot=min(train.shot, 2), query=min(train.query, 4))
+        job = job.model_copy(update={"method": small})
+    method = job.method.with_train(lr=0.0, episodes=1000)
     classes, each = method.shape.way + method.shape.unknown, method.shape.shot + method.shape.query
-    size = (classes * each, data.image_size, data.image_size, data.channels)
-    noise = torch.randint(256, size, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    rows = Rows((noise / 255 if data.features else noise).to(device), torch.full((classes,), each, device=device))
+    rows = _noise(job, classes, each)
     with hardware.repeatable(job.machine.device):
         trainer = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows)
         trainer.loop.run(0, 2, trainer.loss)

@@ -12,6 +12,7 @@ from kshot_spaces.search import Memory
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 from kshot_trainables.stage_cache import Stage, StageCache
+from kshot_trainables.work import shared_tables
 
 
 @dataclass
@@ -91,6 +92,9 @@ class Schedule:
         def lacks(stage: Stage, key: str) -> bool:
             return not self.cache.path(stage, key).exists()
 
+        tables = shared_tables(job).keys() & shared_tables(other).keys()
+        if any(not self.cache.table_path(key).exists() for key in tables):
+            return True
         shared, end = job.backbone_keys & other.backbone_keys, job.method.train.episodes
         if not shared:
             return False
@@ -134,6 +138,7 @@ class Schedule:
             id=self._id,
             name=file.name,
             source=str(self.study.document.folder.absolute()),
+            cache=None if self.cache.root == self.store.folder / "stages" else str(self.cache.root),
             machine=self.study.machine.document(),
             file=file.model_dump(mode="json", exclude={"datasets", "methods"}),
             description=file.description.strip(),

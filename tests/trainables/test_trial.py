@@ -8,10 +8,11 @@ import weakref
 import pytest
 import torch
 
-from kshot_trainables import evaluation, optimisation, stages, training
+from kshot_trainables import evaluation, hardware, optimisation, stages, training
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Rung
+from kshot_trainables.model import Model
 from kshot_trainables.stage_cache import StageCache
 from kshot_trainables.tasks import Noise
 from kshot_trainables.trial import run_trial
@@ -20,7 +21,7 @@ from tests.trainables import cases
 OBJECTIVE = "closed_set/3way-1shot/accuracy"
 METHOD = {"prototypes": "cph", "rejector": {"type": "ocml", "frozen": {"episodes": 4}}}
 AUGMENTED = {"augment": {"crop": 0.6, "flip": True, "jitter": 0.3}}
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def forget(root):
         shutil.rmtree(root / stage, ignore_errors=True)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
 @pytest.mark.parametrize(("precision", "optimizer"), [("float32", "adam"), ("bf16", "adam"), ("float32", "sgd")])
 def test_an_interrupted_training_goes_on_to_the_same_numbers(
     device, precision, optimizer, data, tmp_path, monkeypatch, steps_trained
@@ -95,11 +96,25 @@ def test_the_checkpoint_is_the_best_on_validation_not_the_last(data, tmp_path, m
 
 
 def test_each_test_image_is_embedded_once(data, tmp_path, monkeypatch):
-    embedded, embed = [], evaluation.embed
-    monkeypatch.setattr(evaluation, "embed", lambda *args: embedded.append(len(args[1].values)) or embed(*args))
+    embedded, fill = [], evaluation.fill
+    monkeypatch.setattr(evaluation, "fill", lambda table, *args: embedded.append(len(table)) or fill(table, *args))
     for rejector in ("threshold", "max_probability"):
         assert cases.result_of(cases.job(data, {"rejector": rejector}), tmp_path).state == "complete"
-    assert embedded == [data.splits["test"].images]
+    assert embedded == [data.splits["val"].images] * 4 + [data.splits["test"].images]  # and at each checkpoint
+
+
+@pytest.mark.parametrize("precision", ["float32", "bf16"])
+def test_threads_change_no_bit_of_the_features(precision, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "_PIXELS_IN_A_BATCH", {"cpu": 20 * 16**2})
+    job = cases.job(data, machine=Machine(device="cpu", precision=precision))
+    model = Model(job.method, job.dimensions, 0, cases.CPU)
+    images = StageCache(tmp_path).data(data.splits["test"].fingerprint, cases.CPU)
+    with hardware.repeatable("cpu"):
+        alone = evaluation.embed(model, images, job.machine).values
+        assert sum(evaluation.fill(table := torch.zeros_like(alone), model, images, job.machine, threads=3)) == len(
+            alone
+        )
+    assert torch.equal(table, alone)
 
 
 def test_metrics_do_not_depend_on_how_episodes_are_batched(data, tmp_path, monkeypatch):

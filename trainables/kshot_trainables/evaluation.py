@@ -1,6 +1,7 @@
 """Embedding a split once, and scoring its episodes in batches."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -42,30 +43,35 @@ class Pictures(NamedTuple):
     machine: Machine
 
 
-def _embed(model: Model, batches: Iterable[Tensor], machine: Machine, table: Tensor) -> Tensor:
-    """Filled in place: the table can be gigabytes, and joining pieces would need it twice."""
-    model.eval()
-    filled = 0
-    for batch in batches:
-        with machine.autocast():
-            table[filled : filled + len(batch)] = model.embed(batch)
-        filled += len(batch)
-    return table
+@torch.no_grad()
+def _embed(model: Model, images: Tensor, machine: Machine) -> Tensor:
+    with machine.autocast():
+        return model.embed(images)
 
 
 def _batch_size(images: Rows) -> int:
     return max(1, _PIXELS_IN_A_BATCH[images.counts.device.type] // images.values[0, ..., 0].numel())
 
 
-def _table(model: Model, rows: int, machine: Machine) -> Tensor:
-    return torch.empty(rows, model.width, dtype=machine.dtype, device=machine.torch_device)
+def fill(table: Tensor, model: Model, images: Rows, machine: Machine, threads: int = 1) -> Iterator[int]:
+    """Embed in place, since the table can be gigabytes, and yield each batch's size. Threads change no bit."""
+    model.eval()
+    size = _batch_size(images)
+
+    def batch(start: int) -> int:
+        pixels = images.values[start : start + size].to(images.counts.device)
+        table[start : start + size] = _embed(model, to_unit(pixels), machine)
+        return len(pixels)
+
+    with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        yield from (pool.map if threads > 1 else map)(batch, range(0, len(table), size))
 
 
-@torch.no_grad()
-def embed(model: Model, images: Rows, machine: Machine, into: Tensor | None = None) -> Rows:
+def embed(model: Model, images: Rows, machine: Machine) -> Rows:
     """Features in the precision that computed them. Running statistics keep images independent of each other."""
-    table = _table(model, len(images.values), machine) if into is None else into
-    return replace(images, values=_embed(model, map(to_unit, images.batches(_batch_size(images))), machine, table))
+    table = torch.empty(len(images.values), model.width, dtype=machine.dtype, device=machine.torch_device)
+    sum(fill(table, model, images, machine))
+    return replace(images, values=table)
 
 
 def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor, episode_bits: Tensor) -> Tensor:
@@ -74,7 +80,8 @@ def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor,
     bits = randomness.at(episode_bits[:, None, None], rows).flatten()
     pairs = zip(rows.flatten().split(size), bits.split(size), strict=True)
     batches = (corrupt(to_unit(images.take(some)), noise, seeds) for some, seeds in pairs)
-    return _embed(model, batches, machine, _table(model, rows.numel(), machine)).float().unflatten(0, rows.shape)
+    embedded = torch.cat([_embed(model, batch, machine).to(machine.dtype) for batch in batches])
+    return embedded.float().unflatten(0, rows.shape)
 
 
 def refuse_not_finite(finite: list[Tensor]) -> None:

@@ -1,9 +1,12 @@
 """The embed stage: each split's features under one checkpoint, mapped from disk so that their size does not matter."""
 
+from collections.abc import Generator
+
+import joblib
 import torch
 from torch import Tensor
 
-from kshot_trainables import evaluation, mapped
+from kshot_trainables import evaluation, mapped, work
 from kshot_trainables.data.splits import SplitName
 from kshot_trainables.episodes import Rows
 from kshot_trainables.job import Job
@@ -15,7 +18,7 @@ class FeatureTables:
     def __init__(self, job: Job, cache: StageCache, step: int) -> None:
         self.job, self.cache, self.step = job, cache, step
         # A rung's are rarely read twice, and whole maps would take gigabytes for each seed.
-        self.lasting = step == job.method.train.episodes and not job.method.head.reads_maps
+        self.lasting = job.shares_features or (step == job.method.train.episodes and not job.method.head.reads_maps)
         self._known: dict[SplitName, Rows] = {}
 
     def _stored(self, split: SplitName) -> Rows:
@@ -44,10 +47,13 @@ class FeatureTables:
                 table[:] = features.values
         self._know(split, features.values)
 
-    def embed(self, split: SplitName, model: Model, images: Rows) -> Rows:
-        machine, key = self.job.machine, self.job.embed_key(self.step, split)
-        with self.cache.writing_table(
-            key, (len(images.values), model.width), machine.dtype, keep=self.lasting
-        ) as table:
-            evaluation.embed(model, images, machine, table)
+    def embed(self, split: SplitName, model: Model, images: Rows) -> Generator[float, None, Rows]:
+        """Yields its work as it goes."""
+        job, rows = self.job, len(images.values)
+        # Every other job waits for features that all share, so their cores are free.
+        threads = joblib.cpu_count() if job.shares_features and job.machine.device == "cpu" else 1
+        key, shape = job.embed_key(self.step, split), (rows, model.width)
+        with self.cache.writing_table(key, shape, job.machine.dtype, keep=self.lasting) as table:
+            for done in evaluation.fill(table, model, images, job.machine, threads):
+                yield work.embedding(job, split) * done / rows
         return self._know(split, table)

@@ -99,8 +99,8 @@ class Stages:
 
     def features(self, split: SplitName) -> Working[Rows]:
         if (features := self._tables.find(split)) is None:
-            features = self._tables.embed(split, self._model or (yield from self._restored()), self._images(split))
-            yield work.embedding(self.job, split)
+            model = self._model or (yield from self._restored())
+            features = yield from self._tables.embed(split, model, self._images(split))
         return features
 
     def fitted(self) -> Working[Model]:

@@ -14,7 +14,7 @@ import ray
 from pydantic import BaseModel
 from ray import tune
 
-from kshot_trainables import hardware, plugins, software
+from kshot_trainables import hardware, plugins, software, weight_files
 from kshot_trainables.depot import RemoteHome
 from kshot_trainables.files import disk_is_full, disk_message
 from kshot_trainables.hardware import Gpus
@@ -90,6 +90,8 @@ class FewShotTrainable(tune.Trainable):
         job = _checked(text, key, setting)
         with ExitStack() as undo:
             home = RemoteHome(setting.depot) if setting.depot and setting.node != self.node else None
+            if home:
+                weight_files.fetch(job.method.backbone, home)
             stages = (
                 Path(undo.enter_context(tempfile.TemporaryDirectory(dir=home.node_folder))) if home else setting.stages
             )

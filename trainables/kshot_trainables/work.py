@@ -31,7 +31,7 @@ def _images(shape: Shape) -> int:
 
 def _pixels(job: Job, images: int) -> float:
     """In pixels of Conv64."""
-    return images * job.data.image_size**2 * job.method.backbone.relative_time
+    return images * job.method.backbone.side(job.data.image_size) ** 2 * job.method.backbone.relative_time
 
 
 def _pairs(job: Job, shape: Shape) -> float:
@@ -49,7 +49,9 @@ def peak_bytes(job: Job) -> int:
     """The memory of one worker, apart from the images that all share."""
     method = job.method
     images = max(_images(method.shape), method.train.pretrain.batch if method.train.pretrain else 0)
-    pixels = images * job.data.image_size**2 * method.backbone.relative_memory + _pairs(job, method.shape)
+    pixels = images * method.backbone.side(job.data.image_size) ** 2 * method.backbone.relative_memory + _pairs(
+        job, method.shape
+    )
     width = _features(job) + method.head.reads_maps * _MAP_VALUES_IN_A_PIXEL * job.data.image_size**2
     # The validation features of the best and of the latest checkpoint. All others are mapped.
     embedded = 2 * job.data.splits["val"].images * width
@@ -107,18 +109,37 @@ def pretraining(job: Job) -> float:
     return train.pretrain.epochs * _pixels(job, images) * _TRAINING_A_PIXEL if train.pretrain else 0
 
 
+def _tested(job: Job) -> set[SplitName]:
+    return {split for test in job.tests for split in job.splits_for(test)}
+
+
+def _reads_training(job: Job) -> bool:
+    return bool(fitting(job)) or any(isinstance(test, ProtocolTest) for test in job.tests)
+
+
+def shared_tables(job: Job) -> dict[str, float]:
+    """The features of a fixed backbone that a job reads, by key. All jobs embed them once between them."""
+    if not job.shares_features:
+        return {}
+    method, splits = job.method, _tested(job)
+    calibration = method.rejector.calibration if method.rejector else "none"
+    splits |= {method.train.classes} if _reads_training(job) or calibration == "training" else set()
+    splits |= {method.held_out} if fitting(job) or calibration == "validation" else set()
+    return {job.embed_key(0, split): embedding(job, split) for split in splits}
+
+
 def training(job: Job) -> float:
     """What jobs with one `training_key` do once between them."""
     train = job.method.train
     if not job.method.trains:
         return 0
-    testing = sum(embedding(job, split) for split in {s for test in job.tests for s in job.splits_for(test)} - {"val"})
+    testing = 0 if job.shares_features else sum(embedding(job, split) for split in _tested(job) - {"val"})
     episodes = train.episodes * (2 if job.pilot else 1)
     return episodes * step(job) + len(train.checkpoints()) * validation(job) + testing
 
 
 def scoring(job: Job) -> float:
     """All the rest."""
-    reads_training = fitting(job) or any(isinstance(test, ProtocolTest) for test in job.tests)
-    fit = fitting(job) + (embedding(job, job.method.train.classes) if reads_training else 0)
+    embeds = _reads_training(job) and not job.shares_features
+    fit = fitting(job) + (embedding(job, job.method.train.classes) if embeds else 0)
     return (len(job.rungs) + 1) * (fit + sum(evaluation(job, test) for test in job.tests))

@@ -62,7 +62,7 @@ class PooledBlock(nn.Sequential):
     def forward(self, maps: Tensor) -> Tensor:
         conv: Any = self[0]
         first = maps.shape[1] <= _CHANNELS_OF_AN_IMAGE and conv.margin == 1 and not maps.requires_grad
-        if first and self.triton:
+        if first and self.triton and self.training:  # features must not depend on who embeds them
             from kshot_trainables.layers import first_block_triton
 
             return _first(maps, conv, self[1], first_block_triton)
