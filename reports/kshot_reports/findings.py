@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kshot_reports.statistics import interval
+
+if TYPE_CHECKING:
+    from kshot_reports.published.comparison import Comparison
 
 
 class Cell(NamedTuple):
@@ -108,6 +111,7 @@ class Findings:
     provenance: dict[str, str]
     baseline: str | None = None  # a method, or the label of one line; by default the first method
     winners: list[StudyText] = field(default_factory=list)  # study files that give these rows with no search
+    published: "Comparison | None" = None  # if a row is on a benchmark of the papers
 
     @property
     def grid(self) -> list[str]:

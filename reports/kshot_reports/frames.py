@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from kshot_reports.comparisons import Contrast, contrasts
 from kshot_reports.findings import Findings, Row
 from kshot_reports.profiles import Profiles
+from kshot_reports.published.comparison import CLAIM_COLUMNS, FIGURE_COLUMNS
 from kshot_reports.searches import importance
 from kshot_reports.statistics import seeds_needed
 from kshot_reports.variance import Spread, spread
@@ -115,3 +116,15 @@ def importances(findings: Findings) -> pd.DataFrame:
         for item in importance(row.search).items()
     ]
     return _frame(findings, lines, ["objective", "setting", "importance"])
+
+
+def published(findings: Findings) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(findings.published.figure_lines() if findings.published else [], columns=FIGURE_COLUMNS)
+
+
+def claims(findings: Findings) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(findings.published.claim_lines() if findings.published else [], columns=CLAIM_COLUMNS)

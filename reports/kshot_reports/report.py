@@ -27,7 +27,11 @@ def files(findings: Findings, drawn: Callable[[Chart], Drawn] = draw) -> dict[st
     tables, charts = sections(findings, found), figures.charts(findings, found)
     pictures = [(chart, drawn(chart)) for chart in charts]
     sheets = {"differences": frames.differences(findings), "variance": frames.variance(findings, found)}
-    sheets |= {"trials": frames.trials(findings)}
+    sheets |= {
+        "trials": frames.trials(findings),
+        "published": frames.published(findings),
+        "claims": frames.claims(findings),
+    }
     texts = {
         "seeds.csv": spreadsheet.render(frames.seeds(findings)),
         "summary.csv": spreadsheet.render(frames.summary(findings)),

@@ -4,6 +4,7 @@ from kshot_reports import tables, variance
 from kshot_reports.comparisons import contrasts
 from kshot_reports.findings import Findings
 from kshot_reports.profiles import Profiles
+from kshot_reports.published import layout
 from kshot_reports.table import Section
 
 
@@ -17,6 +18,7 @@ def sections(findings: Findings, profiles: Profiles) -> list[Section]:
     compared = {key: contrasts(findings, *key) for key in findings.captions}
     spreads = (variance.table(findings, *key, found, profiles) for key, found in compared.items())
     analysis = [
+        *([layout.section(findings.published)] if findings.published else []),
         Section("Differences", [tables.differences(findings, *key, found) for key, found in compared.items() if found]),
         Section("Seeds", list(filter(None, spreads))),
     ]

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from kshot.captions import caption, provenance, unique
+from kshot.comparison import compare
 from kshot.index import SearchRecord, describe, label_of, show
 from kshot.pooling import Entry, entries_of, pooled
 from kshot.store import Store
@@ -23,17 +24,19 @@ def collect(stores: list[Store]) -> Findings:
     indexes = [store.index() for store in stores]
     entries = [entry for store, index in zip(stores, indexes, strict=True) for entry in entries_of(store, index)]
     rows = pooled(entries)
+    shown = list(_rows(rows))
     detailed = {path.name.partition(".")[0] for store in stores for path in store.folder.glob("details/*")}
     tables = dict.fromkeys((entry.arm.dataset, test.task) for entry in rows for test in entry.arm.tests)
     return Findings(
         title=" + ".join(unique(index.name for index in indexes)),
         description=" ".join(unique(index.description for index in indexes)).strip(),
-        rows=list(_rows(rows)),
+        rows=shown,
         captions={(name, task): caption([e for e in rows if e.arm.dataset == name], task) for name, task in tables},
         problems=unique(problem for entry in rows for problem in _problems(entry, detailed)),
         provenance=provenance(entries),
         baseline=next(filter(None, (index.file.get("baseline") for index in indexes)), None),
         winners=study_files(rows),
+        published=compare(rows, shown),
     )
 
 

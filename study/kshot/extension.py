@@ -1,6 +1,7 @@
 """`extends`: a study that starts from another."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,19 @@ _NOT_INHERITED = ("name", "description")
 
 def load(study: str | Path | Mapping[str, Any]) -> Document:
     """The study, laid over whatever it extends."""
-    return _extended(documents.load(study), [])
+    document = _extended(documents.load(study), [])
+    for keys, folder in document.folders.items():
+        # A file of weights is read while its settings are validated, where nothing knows which file gave it.
+        if re.search(r"\bbackbone\.(choices\.)?(\d+\.)?weights(\.choices)?$", ".".join(map(str, keys))):
+            placed = _placed(paths.get(document.values, keys), folder)
+            document.values = paths.put(document.values, list(map(str, keys)), placed)
+    return document
+
+
+def _placed(given: Any, folder: Path) -> Any:
+    if isinstance(given, list):
+        return [_placed(each, folder) for each in given]
+    return str(folder.absolute() / os.path.expanduser(given)) if isinstance(given, str) else given
 
 
 def _extended(child: Document, descendants: list[Path]) -> Document:

@@ -60,6 +60,16 @@ class Results:
         """The share of the variance in each search's ranking of its trials that each setting explains."""
         return frames.importances(self.findings)
 
+    @cached_property
+    def published(self) -> pd.DataFrame:
+        """Each figure of the papers that a row stands beside, with the difference and the verdict."""
+        return frames.published(self.findings)
+
+    @cached_property
+    def claims(self) -> pd.DataFrame:
+        """Each paired comparison behind a claim of the papers, with the claim's verdict."""
+        return frames.claims(self.findings)
+
     def differences(self, baseline: str | None = None) -> pd.DataFrame:
         """Each other row less the study's baseline, or the method or row with this label, paired by seed."""
         return frames.differences(self._against(baseline))

@@ -1,5 +1,6 @@
 import logging
 
+import pandas as pd
 import pytest
 
 import kshot
@@ -127,6 +128,35 @@ def test_each_runs_at_a_tiny_budget(name, shared, tmp_path, lean, monkeypatch):
     assert results.complete
     assert set(results.summary["method"]) == set(outlined(name).file.methods)
     assert results.summary["mean"].between(0, 1).all()
+    if any(name in paper.tables for paper in papers()):
+        assert set(results.published["verdict"]) == {"not comparable"}
+        assert results.published["why"].str.contains("the paper's result is on .*seeds is 1 of 5").all()
+
+
+def test_merged_folders_test_a_claim_that_neither_does_alone(shared, tmp_path, lean):
+    names = ["thesis-table-4.1", "thesis-figure-4.4", "thesis-figure-5.8"]
+    labels = [["ProtoNet", "ProtoNet + CPH"], ["ProtoNet + CPH", "ProtoNet + CPH + GC"]]
+    labels.append([f"{label} + threshold" for label in labels[1]])
+    for name, methods in zip(names, labels, strict=True):
+        changes = {key: value for key, value in tiny(name).items() if not key.startswith("methods.")}
+        changes |= {"seeds": 2, "methods": methods, "test.shot": [1, 5] if name == names[0] else [5, 7]}
+        helpers.run(name, tmp_path / name, set=changes, cache=shared / "cache")
+    merged = kshot.report(*(tmp_path / name for name in names), out=tmp_path / "all")
+
+    claims = pd.read_csv(tmp_path / "all" / "claims.csv")
+    assert list(claims["comparison"]) == [
+        "ProtoNet + CPH − ProtoNet",
+        "ProtoNet + CPH + GC − ProtoNet + CPH",
+        "ProtoNet + CPH + threshold − ProtoNet + CPH + GC + threshold",
+    ]
+    means = merged.summary.query("metric == 'auroc' and shot == 5").set_index("method")["mean"]
+    assert claims["difference"].iloc[2] == pytest.approx(means[labels[2][0]] - means[labels[2][1]], abs=1e-6)
+    assert claims["provisional"].all()
+    figures = pd.read_csv(tmp_path / "all" / "published.csv")
+    assert list(figures["published"]) == [0.4146, 0.6823, 0.5286, 0.7022]
+    for file in ("index.html", "tables.md", "tables.tex"):
+        text = (tmp_path / "all" / file).read_text(encoding="utf-8")
+        assert all(words in text for words in ("41.46", "CPH helps at one shot", "(provisional)", "not comparable"))
 
 
 def test_each_is_listed_with_its_own_description():

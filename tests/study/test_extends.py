@@ -95,6 +95,18 @@ def test_a_path_is_relative_to_the_file_that_gives_it(child, tmp_path):
         assert source.dataset.path.resolve() == (tmp_path / folder / "photos").resolve()
 
 
+def test_weights_lie_beside_the_file_that_names_them(child, tmp_path):
+    base = "backbone: {type: timm, weights: a.pt}\ngrid: {backbone.weights: [b.pt], backbone: [{weights: c.pt}]}"
+    values = extension.load(child("methods: {A: {backbone: {weights: d.pt}}}", base)).values
+    given = (
+        values["backbone"]["weights"],
+        values["grid"]["backbone.weights"][0],
+        values["grid"]["backbone"][0]["weights"],
+    )
+    assert [Path(path).resolve() for path in given] == [tmp_path / name for name in ("a.pt", "b.pt", "c.pt")]
+    assert values["methods"]["A"]["backbone"]["weights"] == "d.pt"
+
+
 def test_a_built_in_studys_paths_are_relative_to_the_file_that_extends_it(child, tmp_path):
     path = child("methods: [ProtoNet, {Mine: {head: cosine}}]", extends="thesis-table-4.1")
     study = prepare(path, None, {}, planning=True)
