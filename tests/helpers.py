@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,8 @@ from PIL import Image
 
 import kshot
 from kshot_trainables.stages import Stages
+
+os.environ["KSHOT_HASH_CACHE"] = ""  # no test writes in the home folder
 
 KSHOT = [sys.executable, "-m", "kshot"]
 SEARCH = {"trials": 4, "maximize": "closed_set/3way-1shot/accuracy", "space": {"train.lr": [1e-4, 1e-3, 1e-2, 1e30]}}

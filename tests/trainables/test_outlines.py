@@ -20,6 +20,8 @@ def sizes(contents):
     ("name", "protocol", "classes", "images"),
     [
         ("mini_imagenet", None, [64, 16, 20], 60_000),
+        ("cifar_fs", None, [64, 16, 20], 60_000),
+        ("tiered_imagenet", None, [351, 97, 160], 779_165),
         ("cub", None, [100, 50, 50], 11_788),
         ("omniglot", None, [4 * 1028, 4 * 172, 4 * 423], 4 * 20 * 1623),
         ("imagenet_lt", "long_tail", [1000] * 3, 115_846 + 20_000 + 50_000),

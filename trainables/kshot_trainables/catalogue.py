@@ -15,6 +15,8 @@ CATALOGUE = {
         "omniglot": "data.omniglot:Omniglot",
         "mini_imagenet": "data.mini_imagenet:MiniImageNet",
         "cub": "data.cub:Cub",
+        "cifar_fs": "data.cifar_fs:CifarFs",
+        "tiered_imagenet": "data.tiered_imagenet:TieredImageNet",
         "imagenet_fewshot": "data.imagenet_fewshot:ImageNetFewShot",
         "imagenet_lt": "data.imagenet_lt:ImageNetLongTail",
         "folder": "data.folder:Folder",
@@ -81,9 +83,17 @@ def _ours(name: str) -> Any:
     return pkgutil.resolve_name(f"kshot_trainables.{name}")
 
 
+def _own_data_set(name: str) -> Any:
+    if not (isinstance(dataset := plugins.load(name)[0], type) and issubclass(dataset, _ours("data.source:DataSet"))):
+        raise Refusal(f"{name} is no data set. Derive it from kshot_trainables.data.own.OwnData.")
+    return dataset
+
+
 def lookup(kind: str, name: str) -> Any:
     if name in CATALOGUE[kind]:
         return _ours(CATALOGUE[kind][name])
+    if kind == "data set":
+        return _own_data_set(name)
     part, (base, settings) = plugins.load(name)[0], map(_ours, _BASES[kind])
     if not (
         isinstance(part, type) and issubclass(part, base) and issubclass(getattr(part, "Settings", object), settings)
@@ -118,7 +128,7 @@ def named(kind: str) -> BeforeValidator:
             raise Refusal(f"write a name, or {{type: name, ...settings}}. The names: {', '.join(names)}.")
         if kind in ("augmenter", "rejector") and given["type"].lower() == "none":
             raise Refusal(f"none is a word in YAML. For no {kind}, write null.")
-        if given["type"] not in names and not (":" in given["type"] and kind in _BASES):
+        if given["type"] not in names and ":" not in given["type"]:
             raise Refusal(f"there is no {kind} named {given['type']!r}. {choose_from(given['type'], names)}")
         return settings_of(kind, given["type"]).model_validate(given)
 

@@ -40,6 +40,22 @@ class Benchmark(OnDisk, Images):
     def absent(self) -> bool:
         return not os.path.lexists(self.path) or (os.path.isdir(self.path) and not os.listdir(self.path))  # noqa: PTH112, PTH208 (Path raises if the name is too long)
 
+    def stored(self) -> Contents:
+        return self.beside_the_published(self.read())
+
+    def beside_the_published(self, contents: Contents) -> Contents:
+        """A part of a benchmark must not pass for the benchmark."""
+        found = [(len(contents.splits[split].counts), sum(contents.splits[split].counts)) for split in self.published]
+        if found == (usual := [size[:2] for size in self.published.values()]):
+            return contents
+        ours, theirs = (
+            "{} classes with {} images".format(
+                *(" / ".join(map("{:,}".format, each)) for each in zip(*sizes, strict=True))
+            )
+            for sizes in (found, usual)
+        )
+        return contents.noting(f"This copy has {ours}, and the usual one {theirs}.", contents.splits)
+
     def outline(self, protocol: Protocol | None) -> Contents:
         """What `scan` would give on a whole copy, with stand-ins for names and fingerprints. It reads nothing."""
         return self.arranged(self.as_published, protocol)

@@ -1,6 +1,10 @@
 """Decoded splits on disk, named by fingerprint. Trials map the files, so they share one copy in memory."""
 
+import errno
 import logging
+import math
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -9,11 +13,14 @@ import torch
 
 from kshot_trainables import mapped
 from kshot_trainables.data.arrangement import Tail
-from kshot_trainables.data.splits import SCORED, SUPPORT, Contents, Split, SplitName
+from kshot_trainables.data.decoding import Unreadable
+from kshot_trainables.data.splits import SCORED, SUPPORT, Contents, Items, Library, Pixels, Split, SplitName
 from kshot_trainables.episodes import Rows
 from kshot_trainables.settings import Settings
 
 log = logging.getLogger("kshot")
+
+_BYTES_IN_A_BLOCK = 2**26
 
 
 class SplitRef(Settings):
@@ -93,10 +100,44 @@ def holds(stages: Path, fingerprint: str) -> bool:
     return True
 
 
+def _copy_decoded(library: Library, items: Items, into: Pixels) -> bool:
+    """Whether the splits that were just stored had all of these images."""
+    stored = [(path, held) for path, held in library.stored if path.exists()]
+    if not stored or not np.isin(items, np.concatenate([held for _, held in stored])).all():
+        return False
+    for path, held in stored:
+        row_of, pixels = np.full(len(library.hashes), -1), np.load(path, mmap_mode="r")
+        row_of[held] = np.arange(len(held))
+        places = np.flatnonzero(row_of[items] >= 0)
+        for block in np.array_split(places, 1 + len(places) * pixels[0].nbytes // _BYTES_IN_A_BLOCK):
+            into[block] = pixels[row_of[items[block]]]
+    return True
+
+
+def store_all(stages: Path, splits: list[Split], starting: Callable[[Split], None]) -> None:
+    """A full disk is found before any decoding, and images that cannot be read are counted over all the splits."""
+    (stages / "data").mkdir(parents=True, exist_ok=True)
+    size = sum(sum(s.counts) * math.prod(s.library.shape) * np.dtype(s.library.dtype).itemsize for s in splits)
+    if size > shutil.disk_usage(stages).free:
+        raise OSError(errno.ENOSPC, f"No space for {size / 1e6:,.1f} MB of decoded images", str(stages / "data"))
+    failures: dict[int, str] = {}
+    for split in splits:
+        starting(split)
+        try:
+            store(stages, split)
+        except Unreadable as error:
+            items = split.items
+            failures |= {int(items[row]): cause for row, cause in error.failures.items()}
+    if failures:
+        raise Unreadable(failures, len(np.unique(np.concatenate([split.items for split in splits]))))
+
+
 def store(stages: Path, split: Split) -> None:
     images, counts = paths(stages, split.fingerprint)
-    dtype = torch.uint8 if split.library.dtype is np.uint8 else torch.float32
-    with mapped.writing(images, (sum(split.counts), *split.library.shape), dtype) as pixels:
-        split.decode(pixels.numpy())
+    library, items = split.library, split.items
+    with mapped.writing_array(images, (len(items), *library.shape), library.dtype) as pixels:
+        if not _copy_decoded(library, items, pixels):
+            library.decode(items, pixels)
+    library.stored.append((images, items))
     with mapped.writing(counts, (len(split.counts),), torch.int64) as table:
         table[:] = torch.tensor(split.counts)

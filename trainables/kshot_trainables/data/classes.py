@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from kshot_trainables.data.splits import Items, Library, Pixels, Split, SplitNam
 from kshot_trainables.files import digest
 from kshot_trainables.settings import Refusal, some
 
+Part = TypeVar("Part", bound=SplitName | None)
 Classes = dict[str, list[str]]  # a class's name to its image files
 Boxes = Callable[[list[str]], list[Box]]  # for each of these files, the part to keep
 
@@ -54,9 +56,7 @@ def refuse_missing(paths: Sequence[Path | str], what: str) -> None:
         )
 
 
-def read_classes(
-    dataset: Images, files: dict[SplitName, Classes], boxes: Boxes | None = None
-) -> dict[SplitName, Split]:
+def read_classes(dataset: Images, files: dict[Part, Classes], boxes: Boxes | None = None) -> dict[Part, Split]:
     paths = list({path: None for classes in files.values() for members in classes.values() for path in members})
     cuts = boxes(paths) if boxes else None
     hashes = contents = hashing.hash_files(paths, dataset.home)

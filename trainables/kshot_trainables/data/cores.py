@@ -41,4 +41,5 @@ def spread(work: Callable[[list[T]], list[R]], items: Iterable[T], count: int, *
         pool = joblib.Parallel(cores, "threading", batch_size=1)
     with warnings.catch_warnings():
         _hush()
+        warnings.filterwarnings("ignore", "A worker stopped while")  # an idle one, which is then replaced
         return [result for results in pool(joblib.delayed(work)(chunk) for chunk in chunks) for result in results]

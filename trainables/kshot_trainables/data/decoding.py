@@ -23,6 +23,7 @@ MOST_PIXELS = 120_000_000
 # Not all that Pillow reads: for PostScript it would start another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _A_CAMERAS_PIXELS, _OVERSAMPLING = 4_000_000, 4
+_LONGEST_STRIP = 20
 _PIXELS_OF_A_GIANT, _one_giant_at_a_time = 25_000_000, threading.Lock()
 _TOO_LARGE = f"it is past the limit of {MOST_PIXELS // 10**6} megapixels"
 
@@ -97,17 +98,23 @@ class Preprocessing(Settings):
         return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
 
     def _square(self, image: Image.Image) -> Image.Image:
-        size, box = self.image_size, None
+        size = self.image_size
         if image.size == (size, size):
             return image
-        if self.resize == "crop":  # as if the shorter side were scaled first, and the middle then cut in whole pixels
-            scaled = [size * side // min(image.size) for side in image.size]
-            (left, right), (top, bottom) = (
-                [(round((new - size) / 2) + edge) * old / new for edge in (0, size)]
-                for old, new in zip(image.size, scaled, strict=True)
-            )
-            box = (left, top, right, bottom)
-        return image.resize((size, size), Image.Resampling.BICUBIC, box)
+        if self.resize == "stretch":
+            return image.resize((size, size), Image.Resampling.BICUBIC)
+        shorter = min(image.size)
+        image = _middle(image, _LONGEST_STRIP * shorter)  # so that scaling a thin strip cannot fill the memory
+        scaled = size * image.width // shorter, size * image.height // shorter
+        return _middle(image.resize(scaled, Image.Resampling.BICUBIC), size)
+
+
+def _middle(image: Image.Image, side: int) -> Image.Image:
+    """At most `side` wide and high."""
+    if max(image.size) <= side:
+        return image
+    left, top = (max(0, round((each - side) / 2)) for each in image.size)
+    return image.crop((left, top, min(left + side, image.width), min(top + side, image.height)))
 
 
 def _open(task: Task) -> Image.Image:
@@ -138,6 +145,12 @@ def _plain(image: Image.Image, box: Box | None, mode: str) -> Image.Image:
     if image.has_transparency_data:  # what lies under transparent pixels is arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
+
+
+def as_array(image: Image.Image) -> Pixels:
+    """Upright and in 8-bit colour, at its own size."""
+    upright = ImageOps.exif_transpose(image)
+    return np.asarray(_plain(upright, None, "L" if image.mode in ("1", "L") else "RGB"))
 
 
 def _cause(error: Exception) -> str:

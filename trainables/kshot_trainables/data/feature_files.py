@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from kshot_trainables.data import damage
 from kshot_trainables.data.images import canonical
 from kshot_trainables.data.splits import Items, hash_array
 from kshot_trainables.settings import Refusal, some
@@ -30,7 +31,9 @@ def _arrays(path: Path) -> Iterator[Mapping[str, Any]]:
     """Each has a shape and can be sliced. Nothing in a file is ever run."""
     try:
         if path.suffix.lower() == ".npz":
-            with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as arrays:
+            with zipfile.ZipFile(path) as archive, np.load(path, allow_pickle=False) as arrays:
+                size = sum(member.file_size for member in archive.infolist())
+                damage.refuse_beyond_memory(path, "Save it as safetensors or HDF5, which are read in blocks.", size)
                 yield arrays
         elif path.suffix.lower() == ".safetensors":
             with safe_open(path, "pt") as file:
@@ -44,7 +47,8 @@ def _arrays(path: Path) -> Iterator[Mapping[str, Any]]:
         raise
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error, SafetensorError) as error:
         raise Refusal(
-            f"{path} cannot be read as a {path.suffix} file ({error}). Save it again, with arrays of numbers or text.",
+            f"{path} cannot be read as a {path.suffix} file ({damage.of_file(path) or error}). Save it again, with "
+            "arrays of numbers or text.",
             "path",
         ) from None
 

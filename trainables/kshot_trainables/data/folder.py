@@ -1,50 +1,29 @@
-from pathlib import Path
-
-from kshot_trainables.data import images
-from kshot_trainables.data.classes import class_folders, read_classes
-from kshot_trainables.data.source import Images, OnDisk, Undivided
-from kshot_trainables.data.splits import SPLIT_WORDS, SPLITS, Contents, SplitName
-from kshot_trainables.settings import Refusal
+from kshot_trainables.data import layouts
+from kshot_trainables.data.layouts import AnyLayout
+from kshot_trainables.data.source import Undivided
+from kshot_trainables.data.splits import Contents
 
 
-class SplitFolders(OnDisk, Images):
-    """Class folders inside `train/`, `val/` and `test/`."""
+class Folder(AnyLayout, Undivided):
+    """Your own images: class folders, split folders, CSV lists or parquet. Without a split, a seed makes one."""
 
-    def read(self) -> Contents:
-        folders = self.split_folders()
-        for split in SPLITS:
-            if split not in folders:
-                raise Refusal(
-                    f"{self.path} has no {split}/ folder. It needs train/, val/ and test/, each with one folder "
-                    "of images for each of its classes.",
-                    "path",
-                )
-        others = (Path(entry.path) for entry in images.entries(self.path) if entry.is_dir())
-        ignored = [folder for folder in others if folder not in folders.values()]
-        return Contents(
-            read_classes(self, {split: class_folders(folders[split], ignored) for split in SPLITS}), ignored
-        )
-
-    def split_folders(self) -> dict[SplitName, Path]:
-        found: dict[SplitName, Path] = {}
-        for entry in images.entries(self.root()):
-            if entry.is_dir() and (split := SPLIT_WORDS.get(entry.name.lower())):
-                if split in found:
-                    raise Refusal(f"{found[split]} and {entry.path} are both the {split} split. Keep one.", "path")
-                found[split] = Path(entry.path)
-        return found
-
-
-class Folder(SplitFolders, Undivided):
-    """Split folders, or plain class folders that a seed divides."""
+    resplit: bool | None = None
 
     def read(self) -> Contents:
-        # A lone train/ among other folders is a class: photographs of trains.
-        folders = self.split_folders()
-        if len(folders) > 1 or (folders and sum(entry.is_dir() for entry in images.entries(self.path)) == 1):
-            self.refuse_to_deal()
-            return super().read()
-        ignored: list[Path] = []
-        classes = class_folders(self.path, ignored)
-        files = {split: {name: classes[name] for name in names} for split, names in self.deal(list(classes)).items()}
-        return Contents(read_classes(self, files), ignored, dealt=True)
+        found = self.find()
+        if self.lists and (lists := self.class_lists(found)):
+            self.refuse_idle("the lists divide its classes", "resplit", "val_classes", "test_classes")
+            return found.divided(lists)
+        if found.undivided:
+            self.refuse_idle("it has no split", "resplit")
+            return found.divided(self.deal(found.pooled().names), dealt=True)
+        # On Hugging Face, splits divide images as a rule. Split folders that do are more likely a mistake.
+        if self.resplit or (self.resplit is None and found.layout == layouts.PARQUET and not found.by_class):
+            note = "Its own splits were pooled, and its classes divided by a seed."
+            return found.divided(self.deal(found.pooled().names), note, dealt=True)
+        self.refuse_to_deal()
+        return found.as_stored(f", or {self.against_shared_classes}")
+
+    @property
+    def against_shared_classes(self) -> str:
+        return "set resplit: true, which pools the images and divides the classes by a seed"

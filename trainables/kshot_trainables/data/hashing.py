@@ -69,8 +69,9 @@ def _trusted(now: Stamps, started: int) -> NDArray[np.bool_]:
 def _place(now: Stamps, *name: object) -> Path | None:
     if len(now) < _FILES_WORTH_REMEMBERING and now[:, _SIZE].sum() < _BYTES_WORTH_REMEMBERING:
         return None
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(cache, "kshot", f"{digest(_FORMAT, name)}.npz")
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kshot")
+    folder = os.environ.get("KSHOT_HASH_CACHE", usual)
+    return Path(folder, f"{digest(_FORMAT, name)}.npz") if folder else None
 
 
 def _recall(place: Path | None) -> Arrays:

@@ -50,6 +50,10 @@ class ImageNetFewShot(Benchmark):
         files = lists.splits(training, support, lambda name: class_folder(root / "val" / name, ignored))
         return low_shot_lists.contents(read_classes(self, files), lists, bool(published), ignored)
 
+    def beside_the_published(self, contents: Contents) -> Contents:
+        """Its lists name every class, and the size of its training split is only an estimate."""
+        return contents
+
     def as_published(self) -> Contents:
         lists = ClassLists(
             label_names=[f"class {label:04}" for label in range(1000)],

@@ -1,16 +1,32 @@
+from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
-from kshot_trainables.data.benchmark import Benchmark, Size
-from kshot_trainables.data.folder import SplitFolders
+from kshot_trainables.data import pickles
+from kshot_trainables.data.benchmark import Size
+from kshot_trainables.data.layouts import Found
+from kshot_trainables.data.packs import Pack
+from kshot_trainables.data.published_split import PublishedSplit
 from kshot_trainables.data.splits import SplitName
 
 
-class MiniImageNet(SplitFolders, Benchmark):
-    """miniImageNet (Vinyals et al. 2016) in the class split of its folders, which is never drawn at random."""
+class MiniImageNet(PublishedSplit):
+    """miniImageNet (Vinyals et al. 2016) in the class split of its copy, which is never drawn at random."""
 
-    small: ClassVar[bool] = True
     published: ClassVar[dict[SplitName, Size]] = {
         "train": Size(64, 38_400),
         "val": Size(16, 9_600),
         "test": Size(20, 12_000),
     }
+    where_lists_are: ClassVar[str] = "Point lists at Ravi and Larochelle's train.csv, val.csv and test.csv"
+
+    def packs(self, root: Path) -> list[Pack]:
+        return pickles.of_arrays(root)
+
+    def whole(self, found: Found) -> Found:
+        """On Hugging Face, the 60,000 images are `train` and `validation`, and `test` adds others."""
+        parts, total = dict(found.parts), sum(size.images for size in self.published.values())
+        if (extra := parts.pop("test", None)) and sum(sum(part.counts) for part in parts.values()) == total:
+            left_out = [Path(extra.library.origin(item)) for item in extra.items.tolist()]
+            return replace(found, parts=parts, ignored=found.ignored + left_out)
+        return found

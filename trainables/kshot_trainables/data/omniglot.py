@@ -5,9 +5,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from kshot_trainables.data import hashing, images
-from kshot_trainables.data.benchmark import Benchmark, Size
+from kshot_trainables.data import damage, hashing, images
+from kshot_trainables.data.benchmark import Size
 from kshot_trainables.data.decoding import Task
+from kshot_trainables.data.downloads import Downloadable, Remote
 from kshot_trainables.data.source import ImageSize
 from kshot_trainables.data.splits import (
     SPLITS,
@@ -23,11 +24,28 @@ from kshot_trainables.data.splits import (
 from kshot_trainables.settings import Refusal, some
 
 _HALVES = ("images_background", "images_evaluation")
+_HOLDERS = (
+    ".",
+    "omniglot-py",
+    "python",
+)  # of the halves: torchvision makes the second, and Lake's repository the third
+_SNELL = (
+    "https://raw.githubusercontent.com/jakesnell/prototypical-networks/c9bb4d258267c11cb6e23f0a19242d24ca98ad8a/"
+    "data/omniglot/splits/vinyals"
+)
+LISTS = [
+    Remote(f"{_SNELL}/{split}.txt", md5, f"splits/vinyals/{split}.txt")
+    for split, md5 in [
+        ("train", "433d1fcc2b20dcee2983ceb524586f7f"),
+        ("val", "78c535fa427b12b6596908376a0b3f34"),
+        ("test", "43534e6d5f9e74acbb7de1b4874abad8"),
+    ]
+]
 
 Listed = list[tuple[str, int]]  # (alphabet/character, quarter turns)
 
 
-class Omniglot(Benchmark):
+class Omniglot(Downloadable):
     """Omniglot (Lake et al. 2015) in the split of Vinyals et al., each rotation of a character being a class."""
 
     published: ClassVar[dict[SplitName, Size]] = {
@@ -39,6 +57,19 @@ class Omniglot(Benchmark):
     inverted: ClassVar[bool] = True  # bright ink
     small: ClassVar[bool] = True
     image_size: ImageSize = 28
+
+    def _folders(self, *halves: str) -> list[Path]:
+        """Those that hold alphabets. Snell et al. put both halves into `data`."""
+        places = [*(self.path / holder / half for holder in _HOLDERS for half in halves), self.path / "data"]
+        return [place for place in places if place.is_dir()]
+
+    def lacking(self) -> list[Remote]:
+        lists = [remote for remote in LISTS if not (self.path / remote.target).exists()]
+        if not (halves := [half for half in _HALVES if not self._folders(half)]):
+            return lists
+        from torchvision.datasets import Omniglot as Original
+
+        return lists + [Remote(f"{Original.download_url_prefix}/{h}.zip", Original.zips_md5[h], h) for h in halves]
 
     def read(self) -> Contents:
         listed = {split: self._read_list(split) for split in SPLITS}
@@ -59,14 +90,15 @@ class Omniglot(Benchmark):
             split: Split(library, {f"{name}/rot{90 * turns:03}": 4 * upright[name] + turns for name, turns in rows})
             for split, rows in listed.items()
         }
-        return Contents(splits, ignored)
+        return Contents(splits, ignored, layout="alphabets with lists")
 
     def _read_list(self, split: SplitName) -> Listed:
         path = self.root() / "splits" / "vinyals" / f"{split}.txt"
         if not path.is_file():
             raise Refusal(
                 f"{path} does not exist. Omniglot's folder holds {_HALVES[0]}/, {_HALVES[1]}/ and "
-                "splits/vinyals/, whose lists are in data/omniglot/ of GitHub's jakesnell/prototypical-networks.",
+                "splits/vinyals/, whose lists are in data/omniglot/ of GitHub's jakesnell/prototypical-networks. "
+                "Add them, or set download: true.",
                 "path",
             )
         rows = set()
@@ -80,14 +112,16 @@ class Omniglot(Benchmark):
         return sorted(rows)
 
     def _files(self, characters: list[str], ignored: list[Path]) -> dict[str, list[str]]:
-        files = {}
+        files, halves = {}, self._folders(*_HALVES)
+        if not halves and (archives := images.files(self.path, *damage.ARCHIVES)):
+            raise damage.still_packed(archives[0])
         for character in dict.fromkeys(characters):
-            folders = [folder for half in _HALVES if (folder := self.path / half / character).is_dir()]
+            folders = [folder for half in halves if (folder := half / character).is_dir()]
             files[character] = images.find_images(folders[0], ignored) if folders else []
         if missing := [character for character, paths in files.items() if not paths]:
             raise Refusal(
                 f"{len(missing)} listed characters have no images in {self.path}: {some(missing)}. Unpack both "
-                f"{_HALVES[0]} and {_HALVES[1]} there.",
+                f"{_HALVES[0]} and {_HALVES[1]} there, or set download: true.",
                 "path",
             )
         return files

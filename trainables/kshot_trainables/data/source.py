@@ -7,7 +7,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from kshot_trainables.data import arrangement
+from kshot_trainables import plugins
+from kshot_trainables.data import arrangement, damage
 from kshot_trainables.data.arrangement import Tail
 from kshot_trainables.data.decoding import Preprocessing, Resize
 from kshot_trainables.data.splits import Contents, SplitName, refuse_copies, refuse_shared_classes, split_classes
@@ -29,9 +30,13 @@ class DataSet(Settings):
         """The splits as they are stored, which divide the classes or else each class's images."""
         raise NotImplementedError
 
+    def stored(self) -> Contents:
+        """What `read` gives, with all that a kind of data set does before and after it."""
+        return self.read()
+
     def scan(self, protocol: Protocol | None = None) -> Contents:
         """The splits for episodes, or those that a protocol needs."""
-        return self.arranged(self.read, protocol)
+        return self.arranged(self.stored, protocol)
 
     def arranged(self, read: Callable[[], Contents], protocol: Protocol | None) -> Contents:
         if protocol != "long_tail":
@@ -42,12 +47,18 @@ class DataSet(Settings):
         return arranged
 
     @property
+    def against_shared_classes(self) -> str:
+        """A remedy that this type of data set offers, if any."""
+        return ""
+
+    @property
     def home(self) -> str:
         """Tells it from the other data sets on this machine."""
         return f"{self.type} {Path(getattr(self, 'path', '')).absolute()}"
 
     def decoder(self, *content: object) -> str:
-        return digest(self.version, content)
+        code = [plugins.load(self.type)[1]] if ":" in self.type else []
+        return digest(self.version, content, *code)
 
     def arrange(self, contents: Contents, protocol: Protocol | None) -> Contents:
         if protocol == "long_tail":
@@ -55,7 +66,9 @@ class DataSet(Settings):
                 self.refuse_idle("its images are already divided", "scored", "split_seed")
             return arrangement.long_tail(contents, self.scored, self.tail, self.split_seed)
         if not contents.dealt:
-            refuse_shared_classes({name: split.names for name, split in contents.splits.items()})
+            refuse_shared_classes(
+                {name: split.names for name, split in contents.splits.items()}, self.against_shared_classes
+            )
         if protocol:
             return arrangement.low_shot(contents, self.scored, self.split_seed)
         self.refuse_idle("only low_shot and long_tail hold images out", "scored")
@@ -93,10 +106,16 @@ class Images(DataSet):
 class OnDisk(DataSet):
     path: Path
 
+    @property
+    def if_absent(self) -> str:
+        return "Point path, or --data, at the data set's folder."
+
     def root(self) -> Path:
+        if self.path.name.lower().endswith(damage.ARCHIVES) and os.path.isfile(self.path):  # noqa: PTH113 (as below)
+            raise damage.still_packed(self.path)
         if not os.path.isdir(self.path):  # noqa: PTH112 (Path raises if the name is too long)
             problem = "is not a folder" if os.path.exists(self.path) else "does not exist"  # noqa: PTH110
-            raise Refusal(f"{self.path} {problem}. Point path, or --data, at the data set's folder.", "path")
+            raise Refusal(f"{self.path} {problem}. {self.if_absent}", "path")
         return self.path
 
 

@@ -1,6 +1,7 @@
 """What a data set holds: splits of classes, known by their content before any image is decoded."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,8 @@ from kshot_trainables.settings import Refusal
 SplitName = Literal["train", "val", "test", "train+val", "val_support", "val_scored", "test_support", "test_scored"]
 SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 SPLIT_WORDS: dict[str, SplitName] = {split: split for split in SPLITS} | {"valid": "val", "validation": "val"}
+SPLIT_WORDS |= {"training": "train", "testing": "test"}
+SPLIT_WORDS |= {f"meta{mark}{split}": split for mark in "-_" for split in SPLITS}
 SUPPORT: dict[SplitName, SplitName] = {"val": "val_support", "test": "test_support"}
 SCORED: dict[SplitName, SplitName] = {"val": "val_scored", "test": "test_scored"}
 
@@ -97,6 +100,7 @@ class Contents:
     ignored: Sequence[Path] = ()  # files that are no image of any class
     note: str = ""  # what a reader of the results must know of the images
     dealt: bool = False  # whether a seed divided the classes
+    layout: str = ""  # how the images are stored
 
     @property
     def divides_images(self) -> bool:
@@ -117,6 +121,12 @@ class Contents:
         return replace(self, splits=splits, note=f"{self.note} {note}".strip())
 
 
+def split_in_name(name: str) -> SplitName | None:
+    """Of a file, such as `train_labels` or `validation-00000-of-00001`."""
+    named = [SPLIT_WORDS[word] for word in re.split("[^a-z]+", name.lower()) if word in SPLIT_WORDS]
+    return named[0] if len(named) == 1 else None
+
+
 def shuffled(names: Iterable[str], *seed: object) -> list[str]:
     """In the order of a hash of each, so the order of a listing does not matter."""
     return sorted(names, key=lambda name: digest(*seed, name))
@@ -127,14 +137,22 @@ def split_classes(names: Sequence[str], val: int, test: int, seed: int) -> dict[
     return {"train": sorted(dealt[val + test :]), "val": sorted(dealt[:val]), "test": sorted(dealt[val : val + test])}
 
 
-def refuse_shared_classes(names: dict[SplitName, list[str]]) -> None:
+def refuse_two_spellings(names: Iterable[str]) -> None:
+    """Cat and cat could end in two splits. A and a are two letters, and pass."""
+    first: dict[str, str] = {}
+    for name in sorted(names):
+        if len(name) > 1 and (other := first.setdefault(" ".join(name.casefold().split()), name)) != name:
+            raise Refusal(f"the classes {other!r} and {name!r} may be one. Spell them alike, or more apart.", "path")
+
+
+def refuse_shared_classes(names: dict[SplitName, list[str]], other_remedy: str = "") -> None:
     home: dict[str, SplitName] = {}
     for split, members in names.items():
         for name in members:
             if home.setdefault(name.casefold(), split) != split:
                 raise Refusal(
                     f"class {name!r} is in both {home[name.casefold()]} and {split}. Few-shot splits divide "
-                    "classes, not images: keep each class in one split.",
+                    f"classes, not images: keep each class in one split{other_remedy and f', or {other_remedy}'}.",
                     "path",
                 )
 

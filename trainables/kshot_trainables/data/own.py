@@ -1,0 +1,101 @@
+"""The base of a user's own data set, which a study names as `module:Class`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from kshot_trainables.data import hashing, images
+from kshot_trainables.data.decoding import Picture, Task, as_array
+from kshot_trainables.data.layouts import Found
+from kshot_trainables.data.packs import picture_hash
+from kshot_trainables.data.source import Images, Undivided
+from kshot_trainables.data.splits import SPLIT_WORDS, SPLITS, Contents, Items, Library, Pixels, Split, SplitName
+from kshot_trainables.settings import Refusal, one_line
+
+
+class OwnData(Undivided, Images):
+    """Derive from this, and write `examples`. Fields that you add are settings in the study file."""
+
+    path: Path = Path()
+
+    def examples(self) -> Iterable[tuple[Any, ...]]:
+        """Yield `(image, label)` or `(image, label, split)`, always in the same order.
+
+        An image is a file's path, a file's bytes, a PIL image, or a uint8 array or tensor. Without splits, a seed
+        divides the classes.
+        """
+        raise NotImplementedError("it has no method examples(self)")
+
+    def _checked(self) -> Iterator[tuple[Picture, str, SplitName | None]]:
+        count = 0
+        try:
+            for example in self.examples():
+                if not isinstance(example, tuple | list) or len(example) not in (2, 3):
+                    raise TypeError("it must be (image, label) or (image, label, split)")
+                split = SPLIT_WORDS.get(str(example[2]).lower()) if example[2:] else None
+                if example[2:] and not split:
+                    raise ValueError(f"{example[2]!r} is not train, val or test")
+                yield self._picture(example[0]), _name(example[1]), split
+                images.refuse_too_many(count := count + 1, self.type)
+        except Refusal:
+            raise
+        except Exception as error:  # the user's code can raise anything
+            raise Refusal(f"{self.type} fails at example {count:,} ({one_line(error)}). Mend it.", "type") from error
+        if not count:
+            raise Refusal(f"{self.type} gives no examples from {self.path}. Check path.", "path")
+
+    def _picture(self, image: Any) -> Picture:
+        if isinstance(image, str | os.PathLike):
+            return str(self.path / image)
+        if isinstance(image, bytes):
+            return image
+        if isinstance(image, Image.Image):
+            return as_array(image)
+        pixels = np.asarray(image).copy()  # a reader may fill one buffer again and again
+        if pixels.ndim == 3 and pixels.shape[0] in (1, 3) and pixels.shape[2] not in (1, 3):
+            pixels = pixels.transpose(1, 2, 0)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in [(), (1,), (3,), (4,)]:
+            raise TypeError(f"its image is {pixels.dtype} of shape {pixels.shape}, and must be uint8 from 0 to 255")
+        return pixels
+
+    def read(self) -> Contents:
+        pictures: list[Picture] = []
+        parts: dict[SplitName | None, dict[str, list[int]]] = {split: defaultdict(list) for split in (*SPLITS, None)}
+        for picture, name, split in self._checked():
+            parts[split][name].append(len(pictures))
+            pictures.append(picture)
+        paths = [picture for picture in pictures if isinstance(picture, str)]
+        of_files = iter(hashing.hash_files(paths, self.home).tolist())
+        hashes = [next(of_files) if isinstance(picture, str) else picture_hash(picture) for picture in pictures]
+
+        def origin(item: int) -> str:
+            picture = pictures[item]
+            return picture if isinstance(picture, str) else f"example {item}"
+
+        def decode(items: Items, into: Pixels) -> None:
+            tasks = (Task(row, pictures[at], origin(at), None, hashes[at]) for row, at in enumerate(items.tolist()))
+            self.preprocessing.fill(into, tasks, len(items))
+
+        library = Library(np.array(hashes), self.decoder("files", images.VERSION), self.shape, decode, origin=origin)
+        splits = {
+            split: Split(library, {name: np.array(classes[name]) for name in sorted(classes)})
+            for split, classes in parts.items()
+            if classes
+        }
+        found = Found(splits, [], self.type, self.path)
+        if [*splits] == [None]:
+            return found.divided(self.deal(splits[None].names), dealt=True)
+        self.refuse_to_deal()
+        return found.as_stored()
+
+
+def _name(label: Any) -> str:
+    label = label.item() if hasattr(label, "item") else label  # a NumPy or torch number
+    if not isinstance(label, str | int) or not str(label).strip():
+        raise TypeError(f"its label is {label!r}, and must be text or a whole number")
+    return images.canonical(str(label))

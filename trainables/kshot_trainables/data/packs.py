@@ -1,0 +1,126 @@
+"""Images that are stored many to a file."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kshot_trainables.data import hashing, images
+from kshot_trainables.data.decoding import Task
+from kshot_trainables.data.source import Images
+from kshot_trainables.data.splits import SPLITS, Items, Library, Pixels, Split, SplitName
+from kshot_trainables.settings import Refusal
+
+_ROWS_IN_A_BLOCK = 2_000
+
+
+class Opened(NamedTuple):
+    labels: Sequence[str]  # empty for an image without a class
+    pictures: Iterable[bytes] | Pixels  # files' contents, or [images, height, width, channels]
+    names: Sequence[str] = ()  # of the files that they were, which gives their order within a class
+
+
+@dataclass(frozen=True)
+class Pack:
+    split: SplitName | None
+    files: tuple[Path, ...]  # the one with the images, then any others that `open` reads
+    open: Callable[[], Opened]
+    option: object = None  # whatever else decides what `open` gives
+
+
+def picture_hash(picture: bytes | Pixels) -> bytes:
+    if isinstance(picture, bytes):
+        return hashing.content_hash(picture)
+    content = hashlib.sha256(repr(picture.shape).encode())
+    content.update(np.ascontiguousarray(picture).data)
+    return content.hexdigest()[:32].encode()
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    """ImageNet has two classes named crane. Those that share a name get their number too."""
+    counts = Counter(name.casefold() for name in names)
+    return [f"{name} ({at})" if counts[name.casefold()] > 1 else name for at, name in enumerate(names)]
+
+
+def _index(pack: Pack) -> hashing.Arrays:
+    labels, pictures, names = pack.open()
+    images.refuse_too_many(len(labels), pack.files[0])
+    hashes = np.fromiter(map(picture_hash, pictures), "S32")
+    if len(hashes) != len(labels):
+        raise Refusal(f"{pack.files[0]} has {len(hashes):,} images for {len(labels):,} labels. Restore it.", "path")
+    classes, label_of = np.unique(np.array(labels, str), return_inverse=True)
+    named = np.array([*map(images.canonical, names)] if len(names) == len(labels) else [""] * len(labels), str)
+    return {"hashes": hashes, "classes": classes, "labels": label_of, "names": np.strings.encode(named, "utf-8")}
+
+
+class _Shelf:
+    """Packs whose rows are numbered one after another."""
+
+    def __init__(self, dataset: Images, packs: list[Pack]) -> None:
+        self.preprocessing, self.packs = dataset.preprocessing, packs
+        self.stamps = [hashing.stamps(pack.files) for pack in packs]
+        purposes = [(dataset.type, dataset.version, pack.option) for pack in packs]
+        self.indexes = [
+            hashing.remembered(p.files, why, partial(_index, p)) for p, why in zip(packs, purposes, strict=True)
+        ]
+        self.starts = np.cumsum([0, *(len(index["hashes"]) for index in self.indexes)])
+
+    def origin(self, item: int) -> str:
+        at = self.starts.searchsorted(item, "right") - 1
+        return f"{self.packs[at].files[0]}, row {item - self.starts[at]}"
+
+    def decode(self, items: Items, into: Pixels) -> None:
+        self.preprocessing.fill(into, self._tasks(items, into), len(items))
+
+    def _tasks(self, items: Items, into: Pixels) -> Iterator[Task]:
+        """Pixels that already have the right shape are copied, and need none."""
+        for pack, stamps, start, stop in zip(self.packs, self.stamps, self.starts, self.starts[1:], strict=False):
+            if not len(places := np.flatnonzero((start <= items) & (items < stop))):
+                continue
+            rows, pictures = items[places] - start, pack.open().pictures
+            if isinstance(pictures, np.ndarray) and pictures.shape[1:] == into.shape[1:]:
+                for block in (slice(at, at + _ROWS_IN_A_BLOCK) for at in range(0, len(rows), _ROWS_IN_A_BLOCK)):
+                    into[places[block]] = pictures[rows[block]]
+            else:
+                place_of = dict(zip(rows.tolist(), places.tolist(), strict=True))
+                for row, picture in enumerate(pictures):
+                    if row in place_of:
+                        yield Task(place_of[row], picture, f"{pack.files[0]}, row {row}")
+            if not np.array_equal(hashing.stamps(pack.files), stamps):
+                raise Refusal(f"{pack.files[0]} changed while it was being read. Run this again.", "path")
+
+
+def read_packs(dataset: Images, packs: list[Pack], ignored: list[Path]) -> dict[SplitName | None, Split]:
+    shelf = _Shelf(dataset, packs)
+    images.refuse_too_many(int(shelf.starts[-1]), packs[0].files[0].parent)
+    hashes, names = (np.concatenate([index[key] for index in shelf.indexes]) for key in ("hashes", "names"))
+    library = Library(
+        hashes, dataset.decoder("files", images.VERSION), dataset.shape, shelf.decode, origin=shelf.origin
+    )
+    found: dict[SplitName | None, dict[str, list[Items]]] = {split: defaultdict(list) for split in (*SPLITS, None)}
+    for pack, index, start in zip(packs, shelf.indexes, shelf.starts, strict=False):
+        ends = np.bincount(index["labels"]).cumsum()
+        for name, rows in zip(
+            index["classes"].tolist(), np.split(index["labels"].argsort(kind="stable"), ends), strict=False
+        ):
+            if name:
+                found[pack.split][images.canonical(name)].append(start + rows)
+            else:
+                ignored += [Path(shelf.origin(item)) for item in (start + rows).tolist()]
+
+    def in_order(pieces: list[Items]) -> Items:
+        items = np.concatenate(pieces)
+        return items[names[items].argsort(kind="stable")]
+
+    if not any(found.values()):
+        raise Refusal(f"no image in {packs[0].files[0]} has a class. Use a copy with labels.", "path")
+    return {
+        split: Split(library, {name: in_order(classes[name]) for name in sorted(classes)})
+        for split, classes in found.items()
+        if classes
+    }

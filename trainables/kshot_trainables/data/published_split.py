@@ -1,0 +1,30 @@
+from typing import ClassVar
+
+from kshot_trainables.data import layouts
+from kshot_trainables.data.benchmark import Benchmark
+from kshot_trainables.data.layouts import AnyLayout, Found
+from kshot_trainables.data.splits import Contents
+from kshot_trainables.settings import Refusal
+
+
+class PublishedSplit(AnyLayout, Benchmark):
+    """A benchmark whose class split is never drawn at random: it is the copy's own, or that of the user's lists."""
+
+    small: ClassVar[bool] = True
+    where_lists_are: ClassVar[str] = "Point lists at a folder with the published train, val and test lists"
+
+    def whole(self, found: Found) -> Found:
+        """Without the images that a copy has beyond the benchmark's."""
+        return found
+
+    def read(self) -> Contents:
+        found = self.find()
+        if (self.lists or not found.by_class) and (lists := self.class_lists(found)):
+            return self.whole(found).divided(lists)
+        if found.undivided or (found.layout == layouts.PARQUET and not found.by_class):
+            raise Refusal(
+                f"{found.root} does not divide its classes into train, val and test. {self.where_lists_are}, or use "
+                "type: folder for a seeded split.",
+                "lists",
+            )
+        return found.as_stored()

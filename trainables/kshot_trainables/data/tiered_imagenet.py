@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import ClassVar
+
+from kshot_trainables.data import pickles
+from kshot_trainables.data.benchmark import Size
+from kshot_trainables.data.packs import Pack
+from kshot_trainables.data.published_split import PublishedSplit
+from kshot_trainables.data.splits import SplitName
+
+
+class TieredImageNet(PublishedSplit):
+    """tieredImageNet (Ren et al. 2018): 608 classes of ImageNet, whose splits share no category."""
+
+    published: ClassVar[dict[SplitName, Size]] = {
+        "train": Size(351, 448_695),
+        "val": Size(97, 124_261),
+        "test": Size(160, 206_209),
+    }
+
+    def packs(self, root: Path) -> list[Pack]:
+        return pickles.of_pngs(root)
