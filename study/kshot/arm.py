@@ -79,7 +79,7 @@ class Arm:
     def splits(self) -> set[SplitName]:
         """All that its jobs may read."""
         params = self.space.corners[0]
-        jobs = [self.final_jobs(params)[0], *(self.search_jobs(params, {})[:1] if self.search else ())]
+        jobs = [self.final_job(params, 0), *(self.search_jobs(params, {})[:1] if self.search else ())]
         return {split for job in jobs for split in job.splits}
 
     def cells(self, method: Method) -> dict[str, str | None]:
@@ -94,20 +94,20 @@ class Arm:
     def tests(self, method: Method) -> tuple[AnyTest, ...]:
         return tuple(test for test in self.asked_tests if not method.cannot(test.task, test.shot))
 
-    def final_jobs(self, params: Params) -> list[Job]:
+    def final_job(self, params: Params, seed: int) -> Job:
         method = self.method(params)
-        return [
-            Job(
-                method=method,
-                data=self.source.data,
-                machine=self.machine,
-                seed=s,
-                split="test",
-                tests=self.tests(method),
-                superclasses=self.superclasses(method),
-            )
-            for s in self.recipe.file.seeds
-        ]
+        return Job(
+            method=method,
+            data=self.source.data,
+            machine=self.machine,
+            seed=seed,
+            split="test",
+            tests=self.tests(method),
+            superclasses=self.superclasses(method),
+        )
+
+    def final_jobs(self, params: Params) -> list[Job]:
+        return [self.final_job(params, seed) for seed in self.recipe.file.seeds]
 
     def search_jobs(self, params: Params, floors: dict[int, float]) -> list[Job]:
         """One for each search seed. They do not know of the test split, and their seeds are no final run's."""

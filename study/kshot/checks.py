@@ -1,8 +1,9 @@
 """Whether an arm can run at every extreme of its search: on its data, for its tests and for its objective."""
 
+import shlex
 from dataclasses import dataclass
 
-from kshot import shortfalls
+from kshot import shapes, shortfalls
 from kshot.arm import WITHOUT_IMAGES, Arm
 from kshot.document import Keys
 from kshot.shortfalls import what_to_lower
@@ -14,6 +15,7 @@ from kshot_trainables.settings import Refusal
 from kshot_trainables.tasks import PROTOCOLS, ProtocolTest, Test
 
 _READ_BY_FROZEN_PARTS = ("train.way", "train.shot", "train.query", "train.classes")
+_SHAPE_EPISODES = (*_READ_BY_FROZEN_PARTS, "train.validation", "test", "search", "losses", "augmenter")
 
 
 def check_arm(arm: Arm) -> None:
@@ -21,6 +23,18 @@ def check_arm(arm: Arm) -> None:
         _check_search(arm)
     for params in arm.space.corners:
         check_setting(arm, params)
+
+
+def _what_fits(arm: Arm) -> str:
+    """All the changes at once, where the study's shared settings alone decide its episodes."""
+    file, source = arm.recipe.file, arm.source
+    own = [path for method in file.methods.values() for path in paths.flatten(method)]
+    varied = [*own, *file.grid, *(file.search.space or () if file.search else ())]
+    if source.protocol or len(file.datasets) > 1 or any(paths.overlap(a, b) for a in varied for b in _SHAPE_EPISODES):
+        return ""
+    changes = shapes.fitting(file, source.label, source.dataset, source.contents) or {}
+    words = [word for key, value in changes.items() for word in ("--set", f"{key}={shapes.as_text(value)}")]
+    return f" This fits the data: {shlex.join(words)}" if words else ""
 
 
 def _check_search(arm: Arm) -> None:
@@ -38,7 +52,7 @@ def _check_search(arm: Arm) -> None:
     if reason := arm.source.cannot(arm.objective, "val"):
         raise document.error(keys, f"on the validation classes, {reason}. Choose another metric.")
     if shortfall := shortfalls.of(arm.source, "val", arm.objective_test):
-        remedy = "Search for a smaller way or shot, or lower test.query or test.unknown."
+        remedy = f"Search for a smaller way or shot, or lower test.query or test.unknown.{_what_fits(arm)}"
         raise document.error(
             keys, f"{shortfall.problem} {'Search for a smaller shot.' if task == protocol else remedy}"
         )
@@ -112,7 +126,7 @@ def _training(setting: _Setting) -> None:
                 key = shortfall.key
                 if key == "shot" and "train.query" in setting.params and "train.shot" not in setting.params:
                     key = "query"
-                remedy = f"Lower {what_to_lower('train', key, method.shape)}."
+                remedy = f"Lower {what_to_lower('train', key, method.shape)}.{_what_fits(setting.arm)}"
                 raise setting.refusal(("train", key), f"{shortfall.problem} {remedy}")
     if method.trains and (shortfall := shortfalls.of(source, "val", method.train.validation.test()[0])):
         remedy = "Add validation classes or images, or ask for less in train.validation."
@@ -159,7 +173,7 @@ def _tests(setting: _Setting) -> None:
     for test in setting.arm.tests(method):
         if shortfall := shortfalls.of(source, "test", test):
             key = "unknown" if shortfall.key == "way" and "test.unknown" in setting.params else shortfall.key
-            remedy = f"Lower {what_to_lower('test', shortfall.key, test)}."
+            remedy = f"Lower {what_to_lower('test', shortfall.key, test)}.{_what_fits(setting.arm)}"
             raise setting.refusal(("test", key), f"{shortfall.problem} {remedy}")
         if not isinstance(test, Test):
             continue
@@ -171,4 +185,5 @@ def _tests(setting: _Setting) -> None:
         calibrated = test.unknown and method.rejector and method.rejector.calibration == "validation"
         if calibrated and (shortfall := shortfalls.of(source, method.held_out, test)):
             remedy = f"Lower {what_to_lower('test', shortfall.key, test)}, or use calibration: training."
+            remedy += _what_fits(setting.arm)
             raise setting.refusal(("rejector",), f"to set its threshold, {shortfall.problem} {remedy}")

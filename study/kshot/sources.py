@@ -1,8 +1,8 @@
 """The study's data sets: where they lie, and what they hold."""
 
-import glob
 import logging
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,12 @@ from kshot.schema import StudyFile
 from kshot_reports.words import count
 from kshot_trainables import protocols
 from kshot_trainables.augmenters import hierarchy
+from kshot_trainables.data import cache, feature_files, images, layouts
 from kshot_trainables.data.benchmark import Benchmark
 from kshot_trainables.data.cache import Data
-from kshot_trainables.data.features import Features
+from kshot_trainables.data.downloads import Downloadable
 from kshot_trainables.data.source import DataSet, OnDisk
-from kshot_trainables.data.splits import SPLITS, Contents, SplitName
+from kshot_trainables.data.splits import SPLITS, Contents, Split, SplitName
 from kshot_trainables.settings import Refusal, some
 from kshot_trainables.tasks import PROTOCOLS, Metric, Protocol
 
@@ -41,6 +42,17 @@ class Source:
     def data(self) -> Data:
         return Data.of(self.contents, self.dataset.tail if self.protocol == "long_tail" else None)
 
+    def decode(self, stages: Path, names: Collection[SplitName]) -> None:
+        """Fill the data cache with these splits."""
+        wanted = {split: name for name, split in self.contents.with_union.items() if name in names}
+        lacking = {split.fingerprint: split for split in wanted if not cache.holds(stages, split.fingerprint)}
+
+        def starting(split: Split) -> None:
+            examples = count(sum(split.counts), "example" if self.data.features else "image")
+            log.info("Decoding %s of %s (%s).", examples, self.label, wanted[split])
+
+        cache.store_all(stages, [*lacking.values()], starting)
+
     def cannot(self, metric: Metric, half: SplitName) -> str | None:
         """Why a metric would mean nothing on these classes, if so."""
         if metric.task not in PROTOCOLS:
@@ -61,19 +73,26 @@ class Source:
         return self._cuts[path, number]
 
 
-def scan(document: Document, file: StudyFile, data: Path | None, *, planning: bool = False) -> list[Source]:
-    """A plan takes a benchmark whose files are absent to be as published."""
+def located(document: Document, file: StudyFile, data: Path | None) -> dict[str, DataSet]:
+    """The study's data sets, with absolute paths."""
     on_disk = {label: dataset for label, dataset in file.datasets.items() if isinstance(dataset, OnDisk)}
     if data and not on_disk:
         raise document.error(("datasets",), "no data set here reads a folder. Leave out --data, or use type: folder.")
-    sources, protocol = [], file.test.protocol
-    for label, dataset in file.datasets.items():
-        if isinstance(dataset, OnDisk):
-            with document.blame("datasets", label):
-                path = locate(dataset, document.folder_of("datasets", label, "path"), data, alone=len(on_disk) == 1)
-            dataset = dataset.model_copy(update={"path": path.absolute()})
+    datasets = dict(file.datasets)
+    for label, dataset in on_disk.items():
         with document.blame("datasets", label):
-            if planning and not data and isinstance(dataset, Benchmark) and dataset.absent:
+            path = locate(dataset, document.folder_of("datasets", label, "path"), data, alone=len(on_disk) == 1)
+        datasets[label] = dataset.model_copy(update={"path": path.absolute()})
+    return datasets
+
+
+def scan(document: Document, file: StudyFile, data: Path | None, *, planning: bool = False) -> list[Source]:
+    """A plan downloads nothing, and takes a benchmark whose files are absent to be as published."""
+    sources, protocol = [], file.test.protocol
+    for label, dataset in located(document, file, data).items():
+        with document.blame("datasets", label):
+            to_fetch = isinstance(dataset, Downloadable) and dataset.download and dataset.lacking()
+            if planning and isinstance(dataset, Benchmark) and (to_fetch or (dataset.absent and not data)):
                 sources.append(Source(label, dataset, protocol, dataset.outline(protocol), assumed=True))
             else:
                 sources.append(Source(label, dataset, protocol, dataset.scan(protocol)))
@@ -88,10 +107,19 @@ def _say_what_was_found(source: Source) -> None:
         classes = " / ".join(f"{len(split.names):,}" for split in map(contents.splits.__getitem__, SPLITS))
         log.info("%s: %s classes for training, validation and test, in %s.", label, classes, source.dataset.path)
     if contents.ignored:
-        log.warning("%s: left out what is no image of a class: %s.", label, some(contents.ignored))
+        log.warning(
+            "%s: left out what is no image of a class (%d): %s.", label, len(contents.ignored), some(contents.ignored)
+        )
     if duplicates := contents.library.duplicates:
         what = "example" if source.data.features else "image file"
         log.warning("%s: found %s whose bytes are those of another.", label, count(duplicates, what))
+
+
+def _could_be_a_data_set(path: Path) -> bool:
+    """A folder of nothing but images is a class."""
+    if not os.path.isdir(path):  # noqa: PTH112 (Path raises if the name is too long)
+        return os.path.exists(path)  # noqa: PTH110
+    return bool(images.subfolders(path) or images.files(path, *layouts.DATA_FILES, *feature_files.SUFFIXES))
 
 
 def locate(dataset: OnDisk, beside: Path, data: Path | None, *, alone: bool) -> Path:
@@ -102,9 +130,7 @@ def locate(dataset: OnDisk, beside: Path, data: Path | None, *, alone: bool) -> 
     inside = not path.is_absolute() and ".." not in path.parts
     if alone:
         within = data / (path if inside else path.name)
-        if isinstance(dataset, Features):
-            return within if os.path.exists(within) else data  # noqa: PTH110 (Path raises if the name is too long)
-        return within if glob.glob("*/", root_dir=within) else data  # noqa: PTH207 (never raises; a folder with no folders in it is a class)
+        return within if _could_be_a_data_set(within) else data
     if not inside:
         raise Refusal("--data cannot move this path. Make it relative, or change it with --set.", "path")
     return data / path

@@ -1,24 +1,19 @@
 """From a study file to its arms. Everything that can be refused without decoding an image is refused here."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kshot import checks, extension, idle, pretrained
+from kshot import checks, extension, idle, limits, own_data, pretrained
 from kshot.arm import Arm
 from kshot.document import Document
 from kshot.recipe import recipes
 from kshot.schema import StudyFile
 from kshot.sources import Source, scan
-from kshot_reports.words import count
 from kshot_trainables import plugins
-from kshot_trainables.data import cache as data_cache
 from kshot_trainables.hardware import Gpus, Machine
-
-log = logging.getLogger("kshot")
 
 
 @dataclass(frozen=True)
@@ -37,12 +32,8 @@ class Study:
         """Fill the data cache, once for all trials."""
         for source in self.sources:
             needed = {name for arm in self.arms if arm.source is source for name in arm.splits}
-            for name, split in source.contents.with_union.items():
-                if name in needed and not data_cache.holds(stages, split.fingerprint):
-                    examples = count(sum(split.counts), "example" if source.data.features else "image")
-                    log.info("Decoding %s of %s (%s).", examples, source.label, name)
-                    with self.document.blame("datasets", source.label):
-                        data_cache.store(stages, split)
+            with self.document.blame("datasets", source.label):
+                source.decode(stages, needed)
 
 
 def prepare(
@@ -57,11 +48,15 @@ def prepare(
     document = extension.load(study)
     folders = dict.fromkeys([document.folder, *document.folders.values(), Path.cwd()])
     plugins.look_in(*(folder.absolute() for folder in folders))
+    for_any_images = own_data.adopt(document, data)
     for path, value in changes.items():
         document.set(path, value)
     document.values = {key: value for key, value in document.values.items() if value is not None}  # emptied sections
     with document.blame():
         file = StudyFile.model_validate(document.values)
+    if for_any_images:
+        file = own_data.fit(document, file, data)
+    limits.check_size(document, file)
     points = [(recipe, point) for recipe in recipes(document, file) for point in recipe.grid_points()]
     idle.check(document, file, points)
     with document.blame():
@@ -72,4 +67,6 @@ def prepare(
     arms = [Arm(source, recipe, point, machine) for source in sources for recipe, point in points]
     for arm in arms:
         checks.check_arm(arm)
+    if not (planning or gpus):
+        limits.check_memory(arms)
     return Study(document, file, machine, sources, arms)

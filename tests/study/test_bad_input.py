@@ -1,10 +1,13 @@
 """Each mistake gives one message with the file, the key or class, and a remedy, and nothing is trained."""
 
+import os
 import shutil
 
 import pytest
 
 import kshot
+from kshot import limits
+from kshot.study import prepare
 from kshot_spaces import paths
 from tests import helpers
 
@@ -113,6 +116,10 @@ def refusal(path, out, **options):
         ),
         ({"grid": {"test.unknown": [1, 2]}}, ["grid.test.unknown", "open_set"]),
         ({"grid": {"test.nosie": [1]}}, ["grid.test.nosie", "'noise'"]),
+        # Too large.
+        ({"grid": {f"train.{key}": [*range(2, 99)] for key in ("way", "shot", "query")}}, ["912,673 rows", "2,000"]),
+        (searching({"train.shot": [1, 2]}, trials=10**9), ["search.trials", "2,000,000,002 runs", "200,000"]),
+        ({"datasets.photos.image_size": 5000}, ["image_size", "at most 1024"]),
         # More than the data has.
         ({"methods.ProtoNet.losses": "open_set_entropy"}, ["3 known and 5 unknown", "open_set_entropy"]),
         ({"test.noise": {"sigma": 1, "patch": 17}}, ["test.noise.patch", "larger than the images"]),
@@ -200,7 +207,9 @@ def empty(folder):
         (lambda root: empty(root / "test"), ["test holds no class folders"]),
         (lambda root: shutil.rmtree(root / "val"), ["has no val/ folder"]),
         (empty, ["photos holds no class folders"]),
-        (lambda root: (root / "test/test1/2.png").write_text("<html>"), ["1 of 48 images", "test1/2.png"]),
+        (lambda root: (root / "test/test1/2.png").write_text("<html>"), ["1 of 144 images", "test1/2.png"]),
+        (lambda root: [path.write_bytes(b"") for path in root.glob("*/*0/0.png")], ["3 of 144 images", "is empty"]),
+        (lambda root: os.mkfifo(root / "val/val1/9.png"), ["9.png cannot be read", "no ordinary file"]),
         (lambda root: (root / "val/val1/9.png").symlink_to("gone"), ["val1/9.png cannot be read"]),
         (lambda root: (root / "val/val1/loop").symlink_to("loop"), ["val1 cannot be listed"]),
     ],
@@ -211,13 +220,22 @@ def test_bad_data_is_refused(spoil, fragments, photos, tmp_path):
     assert [fragment for fragment in ["study.yaml", *fragments] if fragment not in message] == [], message
 
 
+def test_a_run_that_would_fill_the_memory_is_refused_but_can_be_planned(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "memory", lambda: 8 * 10**9)
+    large = {"datasets.photos.image_size": 1024, "device": "cpu"}
+    assert "this machine has 8 GB. Lower image_size" in refusal(study, tmp_path / "out", set=large)
+    assert not (tmp_path / "out").exists()
+    assert prepare(study, None, large, planning=True).arms
+    assert prepare(study, None, {}).arms
+
+
 def test_a_bad_value_from_the_command_line_is_not_blamed_on_a_line(study, tmp_path):
     message = refusal(helpers.save(study, tmp_path), tmp_path / "out", set={"train.way": 0})
     assert "as changed by --set: train.way: 0 is out of range" in message
 
 
-def test_data_is_not_ignored_where_nothing_reads_it(tmp_path):
-    assert "Leave out --data" in refusal("quickstart", tmp_path / "out", data=tmp_path)
+def test_data_is_not_ignored_where_nothing_reads_it(study, tmp_path):
+    assert "Leave out --data" in refusal(study | {"datasets": {"toy": "glyphs"}}, tmp_path / "out", data=tmp_path)
 
 
 def test_a_folder_with_someone_elses_report_is_left_alone(study, tmp_path):
