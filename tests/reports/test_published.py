@@ -118,9 +118,13 @@ def test_a_tables_study_meets_each_of_its_figures_as_an_equal(paper, name, entri
 
 
 def test_the_interval_is_welchs():
-    ours, theirs = [0.51, 0.54, 0.52, 0.50], [0.41, 0.42, 0.415, 0.40, 0.419]
+    ours, theirs = [0.51, 0.54, 0.52, 0.50, 0.53, 0.52], [0.41, 0.42, 0.415, 0.40, 0.419]
     low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
     assert half_width(ours, stats.t.ppf(0.975, 4) * stats.sem(theirs), "seeds") == pytest.approx((high - low) / 2)
+
+
+def test_two_seeds_give_a_difference_no_surer_than_their_own_mean():
+    assert half_width([0.355, 0.362], 0.0103, "seeds") > stats.t.ppf(0.975, 1) * stats.sem([0.355, 0.362])
 
 
 @pytest.mark.parametrize("over", ["seeds", "episodes", "nothing"])
@@ -268,7 +272,8 @@ def test_roys_claim_is_final_on_his_benchmark_alone(entries):
     means = {"Transfer": 0.52}
     found = ruling(compared(entries("roy-table-2"), means), "Superclass", "imagenet")
     assert (found.word, found.departures) == ("supported", [])
-    found = ruling(compared(entries("roy-table-1"), means), "Superclass")
+    linear = {f"methods.{label}.head": "linear" for label in ("Hallucinator", "Transfer")}
+    found = ruling(compared(entries("roy-table-1", **linear), means), "Superclass")
     assert (found.word, {"data", "metric"} <= set(dict(found.departures))) == ("supported", True)
 
 

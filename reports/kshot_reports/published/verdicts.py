@@ -58,7 +58,8 @@ def half_width(values: list[float], published_ci95: float, over: str) -> float:
     if over == "seeds":  # Welch's interval
         theirs = (published_ci95 / float(stdtrit(_MODELS - 1, _LEVEL))) ** 2
         spread = ours**2 / (seeds - 1) + theirs**2 / (_MODELS - 1)
-        freedom = (ours + theirs) ** 2 / spread if spread else seeds - 1
+        # With very few seeds, Welch's degrees of freedom would give less than our own interval.
+        freedom = (ours + theirs) ** 2 / spread if spread and seeds >= _MODELS else min(seeds, _MODELS) - 1
     else:  # The figure is of one model, which varies at least as much as one of our seeds does.
         theirs = max(variance, (published_ci95 / float(ndtri(_LEVEL))) ** 2 if over == "episodes" else 0.0)
         freedom = seeds - 1
