@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 SIZE = 84
 AUGMENT = {"crop": 0.08, "flip": True, "jitter": 0.4}  # EasyFSL's default transform for training
-RATES = (3e-4, 1e-3, 3e-3)  # the trials of a study's search
+RATES = (3e-4, 3e-3)  # the trials of a study's search
 SEARCH_SEEDS, SEEDS, SHOTS = 2, 5, (1, 5)
 VALIDATION_EPISODES, TEST_EPISODES = 500, 1000
 

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from collections import Counter
 
@@ -7,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from kshot_trainables import randomness
-from kshot_trainables.episodes import UNKNOWN, Sampler
+from kshot_trainables import evaluation, fitting, randomness
+from kshot_trainables.episodes import UNKNOWN, Rows, Sampler
 from kshot_trainables.tasks import Shape
+from kshot_trainables.tasks import Test as EpisodeTest
+from tests.trainables import cases
+from tests.trainables.test_parts import build
 
 CPU = torch.device("cpu")
 COUNTS = torch.tensor([9, 12, 30, 9, 10, 11, 17, 9])
@@ -91,3 +95,29 @@ def test_classes_and_their_images_are_equally_likely():
 def test_a_split_that_is_too_small_is_refused(shape):
     with pytest.raises(ValueError, match="too small"):
         Sampler(COUNTS, shape, 0)
+
+
+def test_a_function_of_each_example_is_looked_up_only_while_the_examples_are_the_tables():
+    table = Rows(torch.arange(float(COUNTS.sum()))[:, None], COUNTS)
+    episodes, calls = Sampler(COUNTS, Shape(way=3, shot=2, query=4), 0).draw(0, 5), []
+    inputs = episodes.gather(table, lambda function: calls.append(function) or Rows(function(table.values), COUNTS))
+    looked_up = inputs.each(torch.neg)
+    assert torch.equal(looked_up.support[..., 0], -episodes.support)
+    assert torch.equal(looked_up.query[..., 0], -episodes.query)
+    noisy = dataclasses.replace(inputs, support=inputs.support + 0.5)
+    assert torch.equal(noisy.each(torch.neg).support[..., 0], -episodes.support - 0.5)
+    assert torch.equal(inputs.map(torch.square).each(torch.neg).query[..., 0], -(episodes.query**2))
+    assert calls == [torch.neg]
+
+
+@pytest.mark.parametrize("parts", [{"head": "posterior", "rejector": "posterior"}, {"rejector": "meta_bce_c"}])
+def test_scores_are_the_same_from_a_table_of_the_whole_split(parts, monkeypatch):
+    model, features = build(16, **parts), cases.clusters(8)
+    fitting.fit(model, cases.clusters(12, seed=1), cases.clusters(8, seed=2), Shape(way=3, shot=2, query=2), 0)
+    test, tables, mapped = EpisodeTest.of("open_set", 3, 2, 4, 2, 40), [], evaluation._mapped
+    monkeypatch.setattr(evaluation, "_FEATURES_IN_A_BATCH", {"cpu": 2**12})
+    monkeypatch.setattr(evaluation, "_mapped", lambda *args: tables.append(args) or mapped(*args))
+    once = evaluation.predict(model, features, test, 0)
+    monkeypatch.setattr(evaluation, "_USES_THAT_REPAY_A_TABLE", 10**6)
+    torch.testing.assert_close(once, evaluation.predict(model, features, test, 0), rtol=1e-4, atol=1e-4)
+    assert len(tables) == 1

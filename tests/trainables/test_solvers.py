@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 from sklearn.svm import LinearSVC, OneClassSVM
+from torch.nn import functional as F
 
 from kshot_trainables.episodes import Inputs
 from kshot_trainables.solvers import linear_svm, weibull
@@ -135,6 +136,21 @@ def test_an_episodes_linear_svms_are_scikit_learns(seed, shot, c):
     inputs = random_inputs(seed, shot, way=4)
     for ours, support, mask in zip(linear_svm.on_support(inputs, c), inputs.support, inputs.mask, strict=True):
         np.testing.assert_allclose(ours, exact_svm(support[mask].double(), mask.nonzero()[:, 0], c), atol=1e-4)
+
+
+@pytest.mark.parametrize(("c", "scale"), [(1e4, 1), (0.1, 1000), (1e4, 30), (1e-4, 0.01)])
+def test_the_linear_svms_reach_their_minimum_at_extreme_scales(c, scale):
+    support = scale * cases.clusters(4, 12, features=6).values.view(1, 4, 12, 6)
+    models = linear_svm.on_support(Inputs(support, torch.ones(1, 4, 12, dtype=torch.bool), support[:, 0]), c)[
+        0
+    ].double()
+    points, signs = F.pad(support.view(-1, 6), (0, 1), value=1).double(), 2 * torch.eye(4).repeat_interleave(12, 1) - 1
+    for model, sign in zip(models.numpy(), (signs[..., None] * points).numpy(), strict=True):
+
+        def objective(w, signed=sign):
+            return w @ w / 2 + c * np.square((1 - signed @ w).clip(min=0)).sum()
+
+        assert objective(model) <= optimize.minimize(objective, model, method="Powell").fun * (1 + 1e-4)
 
 
 @pytest.mark.parametrize("classes", [2, 5])

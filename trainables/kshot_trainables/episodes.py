@@ -4,7 +4,7 @@ E episodes, N known classes, K shots, Q queries, D features.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -16,6 +16,8 @@ from kshot_trainables.tasks import Shape
 VERSION = 1
 UNKNOWN = -1
 _ROWS_IN_A_BATCH = 2**17
+
+OfEachRow = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Inputs:
     mask: Tensor  # [E, N, K], False where a class has fewer than K shots
     query: Tensor  # [E, Q, D]
     origin: Origin | None = None
+    # `replace` drops this, as it must: the new values are no longer rows of the table.
+    _look_up: "Callable[[OfEachRow], Inputs] | None" = field(default=None, init=False)
 
     def class_mean(self, values: Tensor) -> Tensor:
         """[E, N, K, D] -> [E, N, D], over the shots that exist."""
@@ -63,6 +67,10 @@ class Inputs:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Inputs":
         return replace(self, support=function(self.support), query=function(self.query))
+
+    def each(self, function: OfEachRow) -> "Inputs":
+        """As `map`, for a module or method that sees each example alone. A test may apply it once to a whole split."""
+        return self._look_up(function) if self._look_up else self.map(function)
 
 
 @dataclass(frozen=True)
@@ -88,12 +96,15 @@ class Episodes:
         support, query = features.float().split([self.support.numel(), self.query.numel()])
         return Inputs(support.unflatten(0, self.support.shape), self.mask, query.unflatten(0, self.query.shape))
 
-    def gather(self, features: Rows) -> Inputs:
-        """Look the episodes up in a whole split's features."""
+    def gather(self, features: Rows, mapped: Callable[[OfEachRow], Rows] | None = None) -> Inputs:
+        """Look the episodes up in a whole split's features. `mapped` gives a function of all of those."""
         first = features.first_class
         queried = self.query_classes.sort(1).values if first == 0 else None
         origin = Origin(seeds_of(self.support, self.mask), None if first is None else first + self.classes, queried)
-        return replace(self.inputs(features.take(self.rows())), origin=origin)
+        inputs = replace(self.inputs(features.take(self.rows())), origin=origin)
+        if mapped:
+            object.__setattr__(inputs, "_look_up", lambda function: self.gather(mapped(function)))
+        return inputs
 
 
 def seeds_of(rows: Tensor, mask: Tensor) -> Tensor:

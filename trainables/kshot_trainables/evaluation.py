@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from kshot_trainables import metrics, randomness
 from kshot_trainables.augmentation import to_unit
-from kshot_trainables.episodes import UNKNOWN, Episodes, Rows, Sampler
+from kshot_trainables.episodes import UNKNOWN, Episodes, OfEachRow, Rows, Sampler
 from kshot_trainables.hardware import Machine
 from kshot_trainables.model import Model
 from kshot_trainables.noise import corrupt
@@ -23,7 +24,7 @@ VERSION = 1
 # On a CPU they are small enough to stay in its cache.
 _PIXELS_IN_A_BATCH = {"cpu": 2**17, "cuda": 2**23}
 _FEATURES_IN_A_BATCH = {"cpu": 2**22, "cuda": 2**27}
-
+_USES_THAT_REPAY_A_TABLE, _MOST_TABLES = 2, 4
 
 PER_CLASS = "per_class"
 
@@ -84,6 +85,11 @@ def _noisy_support(model: Model, pictures: Pictures, noise: Noise, rows: Tensor,
     return embedded.float().unflatten(0, rows.shape)
 
 
+def _mapped(features: Rows, function: OfEachRow) -> Rows:
+    batches = features.batches(max(1, _FEATURES_IN_A_BATCH[features.counts.device.type] // features.values.shape[1]))
+    return replace(features, values=torch.cat([function(batch.float()) for batch in batches]))
+
+
 def refuse_not_finite(finite: list[Tensor]) -> None:
     """argmax and comparisons turn NaN into a plausible accuracy, so it has to be caught before them."""
     if not torch.stack(finite).all():
@@ -100,10 +106,12 @@ def _predict(model: Model, features: Rows, test: Test, seed: int, pictures: Pict
     if augmenter := model.slots().get("augmenter"):  # a kernel among a class's examples has n_aug values for each
         rows, width = rows + test.way * augmenter.settings.n_aug, max(width, augmenter.settings.n_aug)
     size = max(1, _FEATURES_IN_A_BATCH[device.type] // (rows * width))
+    often = episodes.rows().numel() > _USES_THAT_REPAY_A_TABLE * len(features.values)
+    mapped = lru_cache(_MOST_TABLES)(partial(_mapped, features)) if often else None
     predicted, known, finite = [], [], []
     for start in range(0, test.episodes, size):
         some = slice(start, start + size)
-        inputs = episodes[some].gather(features)
+        inputs = episodes[some].gather(features, mapped)
         if test.noise:
             assert pictures
             noisy = _noisy_support(model, pictures, test.noise, episodes.support[some], noise_bits[some])

@@ -22,7 +22,9 @@ _COPIES_IN_A_PROTOCOL = 8
 
 
 def _features(job: Job) -> float:
-    return job.data.channels if job.data.features else _FEATURES_IN_A_PIXEL * job.data.image_size**2
+    if job.data.features:
+        return job.data.channels
+    return getattr(job.method.backbone, "pooled_features", _FEATURES_IN_A_PIXEL * job.data.image_size**2)
 
 
 def _images(shape: Shape) -> int:

@@ -8,6 +8,7 @@ from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions
 
 
 class _Settings(BackboneSettings):
+    pooled_features: ClassVar[int] = 512  # for estimates
     stem: Literal["imagenet", "small"] = "imagenet"
 
 
@@ -59,3 +60,4 @@ class ResNet50(_ResNet):
     class Settings(_Settings):
         relative_time: ClassVar[float] = 6.0
         relative_memory: ClassVar[float] = 3.0
+        pooled_features: ClassVar[int] = 2048

@@ -24,6 +24,7 @@ class ResNet12(Backbone):
         smallest_image: ClassVar[int] = 2 ** len(_WIDTHS)
         relative_time: ClassVar[float] = 22.0
         relative_memory: ClassVar[float] = 6.0
+        pooled_features: ClassVar[int] = _WIDTHS[-1]
         drop_rate: Annotated[Share, Field(le=0.9)] = 0.1
         drop_ramp: Count = 40_000
 

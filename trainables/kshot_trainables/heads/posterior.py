@@ -21,4 +21,4 @@ class PosteriorHead(Head):
         self.plda.fit(frozen.training)
 
     def forward(self, outputs: Outputs) -> Tensor:
-        return self.plda.log_ratios(outputs.inputs.map(self.plda.project))
+        return self.plda.log_ratios(outputs.inputs.each(self.plda.project))

@@ -73,4 +73,4 @@ class MetaBceC(_LearnedThreshold):
         self.transform = FeatureMap(settings, dimensions.features)
 
     def space(self, outputs: Outputs) -> Inputs:
-        return outputs.inputs.map(self.transform)
+        return outputs.inputs.each(self.transform)

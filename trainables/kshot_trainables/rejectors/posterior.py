@@ -90,5 +90,5 @@ class PosteriorRejector(Rejector):
 
     def forward(self, outputs: Outputs) -> Verdict:
         inputs = outputs.inputs
-        log_ratios = outputs.logits if self.same_as_head else self.plda.log_ratios(inputs.map(self.plda.project))
+        log_ratios = outputs.logits if self.same_as_head else self.plda.log_ratios(inputs.each(self.plda.project))
         return Verdict(self._terms(log_ratios, inputs.mask) @ self.coefficients, outputs.logits)

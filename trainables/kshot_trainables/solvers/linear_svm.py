@@ -39,6 +39,17 @@ def on_classes(rows: Rows, c: float, images: int, seed: int) -> Tensor:
     return (torch.cat([-models, models]) if classes == 2 else models).float().to(rows.counts.device)
 
 
+def _solved(gram: Tensor, targets: Tensor, active: Tensor, dual: Tensor, changed: Tensor) -> Tensor:
+    """`dual` [E, N, M], with each problem that has `changed` [E, N] solved anew among its active examples alone."""
+    episodes, active = changed.nonzero()[:, :1, None], active[changed]
+    chosen = (~active).byte().argsort(dim=1, stable=True)[:, : int(active.sum(1).max())]
+    real = active.gather(1, chosen)  # the others pad the systems to one size
+    identity = torch.eye(real.shape[1], dtype=gram.dtype, device=gram.device)
+    system = gram[episodes, chosen[..., None], chosen[:, None]].where(real[..., None] & real[:, None], identity)
+    solution = torch.linalg.solve(system, targets[changed].gather(1, chosen)[..., None])[..., 0]
+    return dual.index_put((changed,), torch.zeros_like(dual[changed]).scatter(1, chosen, solution))
+
+
 @torch.no_grad()
 def on_support(inputs: Inputs, c: float) -> Tensor:
     """[E, N, D + 1], each class of an episode against the episode's others. Exact, by active sets in the dual."""
@@ -47,14 +58,13 @@ def on_support(inputs: Inputs, c: float) -> Tensor:
     points = F.pad(inputs.support.flatten(1, 2), (0, 1), value=1).where(present.mT, 0).double()
     signs = 2 * torch.eye(way, device=points.device, dtype=points.dtype).repeat_interleave(shot, 1) - 1  # [N, NK]
     identity = torch.eye(way * shot, device=points.device, dtype=points.dtype)
-    gram = (points @ points.mT + identity / (2 * c))[:, None]
-    active = present.expand(-1, way, -1)
+    gram, active = points @ points.mT + identity / (2 * c), present.expand(-1, way, -1)
+    dual = torch.linalg.solve(gram, (signs * present).mT).mT  # with all active, the classes share one system
     for step in range(_MOST_STEPS):
-        system = gram.where(active[..., None] & active[..., None, :], identity)
-        dual = torch.linalg.solve(system, (signs * active)[..., None])[..., 0]
-        wrong = present & torch.where(active, signs * dual < -1e-12, signs * (dual @ gram[:, 0]) < 1 - 1e-9)
+        wrong = present & torch.where(active, signs * dual < -1e-12, signs * (dual @ gram) < 1 - 1e-9)
         if not wrong.any():
             return (dual @ points).float()
         # Swapping all that are wrong is fast but can cycle. Swapping only the first always ends (Murty's rule).
         active = active ^ (wrong if step < _BOLD_STEPS else wrong & (wrong.cumsum(2) == 1))
+        dual = _solved(gram, signs * active, active, dual, wrong.any(2))
     raise RuntimeError("the linear SVM did not converge")
