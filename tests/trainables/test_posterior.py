@@ -4,9 +4,10 @@ import torch
 from scipy import stats
 
 from kshot_trainables import evaluation, fitting
-from kshot_trainables.episodes import Inputs, Rows
+from kshot_trainables.episodes import Inputs, Rows, Sampler
 from kshot_trainables.method import Method
 from kshot_trainables.plda import Plda, PldaSettings
+from kshot_trainables.tasks import Shape
 from kshot_trainables.tasks import Test as EpisodeTest
 from tests.trainables.cases import clusters
 from tests.trainables.test_parts import build
@@ -36,7 +37,7 @@ def log_density(examples, mean, between, within):
 
 def test_the_score_is_the_ratio_of_the_joint_gaussians():
     rows, _, _ = from_the_model(30, 10, 4, seed=1)
-    plda = Plda(PldaSettings(type="posterior", **EXACT), 4)
+    plda = Plda(PldaSettings(type="posterior", **EXACT), 4, 300)
     plda.fit(rows)
     values = rows.values.double().numpy().reshape(30, 10, 4)
     means = values.mean(1)
@@ -55,7 +56,7 @@ def test_the_score_is_the_ratio_of_the_joint_gaussians():
 
 def test_it_recovers_the_true_variances():
     rows, between, within = from_the_model(3000, 60, 5, seed=1)
-    plda = Plda(PldaSettings(type="posterior", **EXACT), 5)
+    plda = Plda(PldaSettings(type="posterior", **EXACT), 5, 180_000)
     plda.fit(rows)
     assert plda.between.tolist() == pytest.approx(
         np.sort(np.linalg.eigvals(np.linalg.solve(within, between)).real), rel=0.1, abs=0.03
@@ -71,9 +72,26 @@ def test_constant_and_repeated_features_do_no_harm():
 
 
 def test_fewer_images_than_features_do_no_harm():
-    plda = Plda(PldaSettings(type="posterior", within_shrinkage=0), 512)
+    plda = Plda(PldaSettings(type="posterior", within_shrinkage=0), 512, 160)
     plda.fit(clusters(20, 8, 512))
     assert plda.projection.isfinite().all()
+
+
+@pytest.mark.parametrize(("classes", "each"), [(2, 10), (5, 20)])
+def test_with_few_training_images_it_is_about_as_accurate_as_the_nearest_mean(classes, each):
+    """New classes differ in directions that no training image has."""
+    training, unseen = (
+        from_the_model(*size, 512, seed, 0.45)[0] for seed, size in enumerate([(classes, each), (20, 9)])
+    )
+    plda = Plda(PldaSettings(type="posterior"), 512, classes * each)
+    plda.fit(training)
+    episodes = Sampler(unseen.counts, Shape(way=5, shot=2, query=5), 0).draw(0, 100)
+    inputs = episodes.gather(unseen)
+    ours, nearest = (
+        (scores.argmax(2) == episodes.labels).float().mean()
+        for scores in (plda.log_ratios(inputs.each(plda.project)), -torch.cdist(inputs.query, inputs.support.mean(2)))
+    )
+    assert ours > nearest - 0.03 > 0.6
 
 
 def test_one_calibration_serves_shots_and_ways_that_it_never_saw():

@@ -60,9 +60,14 @@ class Job(Settings):
     @property
     def dimensions(self) -> Dimensions:
         data, many_shots = self.data, self.data.groups.many + 1 if self.data.groups else 0
-        classes = data.splits[self.method.train.classes].classes
+        split = data.splits[self.method.train.classes]
         return Dimensions(
-            data.channels, data.image_size, classes, many_shots=many_shots, superclasses=self.superclasses
+            data.channels,
+            data.image_size,
+            split.classes,
+            many_shots=many_shots,
+            superclasses=self.superclasses,
+            images=split.images,
         )
 
     def splits_for(self, test: AnyTest) -> tuple[SplitName, ...]:

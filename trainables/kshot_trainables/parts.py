@@ -26,6 +26,7 @@ class Dimensions:
     head: str = ""  # its type
     many_shots: int = 0  # the fewest images of a training class that has many
     superclasses: tuple[int, ...] = ()  # of each of the data set's classes, if a hierarchy gives them
+    images: int = 0  # in the training split
     # Known once the backbone exists:
     features: int = 0
     map_shape: tuple[int, int, int] = (0, 0, 0)  # height, width, channels

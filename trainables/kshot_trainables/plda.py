@@ -19,9 +19,10 @@ _FLOOR = 1e-4  # of a variance, relative to their mean: with few images, some ar
 
 
 class PldaSettings(FittedSettings):
-    dimensions: Count = 384
-    within_shrinkage: Share = 0.25
-    between_shrinkage: Share = 0.05
+    # Those that are left open follow from the size of the training split.
+    dimensions: Count | None = None
+    within_shrinkage: Share | None = None
+    between_shrinkage: Share | None = None
     normalise: bool = True
 
 
@@ -31,9 +32,10 @@ class Plda(nn.Module):
     projection: Tensor
     between: Tensor
 
-    def __init__(self, settings: PldaSettings, features: int) -> None:
+    def __init__(self, settings: PldaSettings, features: int, images: int) -> None:
         super().__init__()
-        self.settings, kept = settings, min(settings.dimensions, features)
+        # With few images, the principal axes are noise, and the features' other directions matter as much.
+        self.settings, kept = settings, min(settings.dimensions or (384 if images >= 2 * features else 2048), features)
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("offset", torch.zeros(features))
         self.register_buffer("projection", torch.eye(features, kept))
@@ -43,8 +45,16 @@ class Plda(nn.Module):
         centred = features.float() - self.centre
         return F.normalize(centred, dim=-1) if self.settings.normalise else centred
 
+    def _shrinkages(self, classes: int, images: int) -> tuple[float, float]:
+        """By default 0.25 and 0.05 for a large training split, and up to 0.85 and 1 as it gets small."""
+        within, between = self.settings.within_shrinkage, self.settings.between_shrinkage
+        return (
+            0.25 + 0.6 / (1 + (images - classes) / (4 * len(self.between))) if within is None else within,
+            0.05 + 0.95 / (1 + (classes / 24) ** 3) if between is None else between,
+        )
+
     def fit(self, rows: Rows) -> None:
-        settings, total = self.settings, len(rows.values)
+        total = len(rows.values)
         self.centre = rows.mean()
         means = torch.stack([self._prepare(members).mean(0) for members in rows.classes()]).double()
         shares = rows.counts[:, None].double() / total
@@ -59,11 +69,13 @@ class Plda(nn.Module):
         between = (shares * spread).T @ spread
         within = axes.T @ overall @ axes - between
 
-        # There are few classes. Without shrinkage, new ones could differ only where the training classes did.
+        # Without shrinkage, new classes could differ only where the training classes did. `within` goes first, as
+        # it too is blind to all directions beyond those of the training images.
         identity = torch.eye(len(within), dtype=within.dtype, device=within.device)
-        between = between.lerp(within * between.trace() / within.trace().clamp(min=1e-30), settings.between_shrinkage)
         level = (within.trace() / len(within)).clamp(min=1e-30)
-        within = within.lerp(level * identity, settings.within_shrinkage)
+        of_within, of_between = self._shrinkages(len(means), total)
+        within = within.lerp(level * identity, of_within)
+        between = between.lerp(within * between.trace() / (level * len(within)), of_between)
 
         noise, directions = torch.linalg.eigh(within)
         whiten = (directions / noise.clamp(min=_FLOOR * level).sqrt()).T

@@ -13,9 +13,11 @@ class PosteriorHead(Head):
         reads_prototypes: ClassVar[bool] = False
         against_augmenters = "would count generated features as independent images"
 
+    version = 2
+
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.plda = Plda(settings, dimensions.features)
+        self.plda = Plda(settings, dimensions.features, dimensions.images)
 
     def fit(self, frozen: FrozenFeatures) -> None:
         self.plda.fit(frozen.training)

@@ -41,12 +41,13 @@ class PosteriorRejector(Rejector):
                     raise Refusal("beside head: posterior, the rejector uses the head's model. Set this there.", key)
             return self.model_copy(update=shared)
 
+    version = 2
     coefficients: Tensor
     reach: Tensor  # the most ways and shots that the calibration saw; it is held level beyond them
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        self.plda = Plda(settings, dimensions.features)
+        self.plda = Plda(settings, dimensions.features, dimensions.images)
         self.same_as_head = dimensions.head == settings.type
         self.register_buffer("coefficients", torch.eye(8)[0])
         self.register_buffer("reach", torch.ones(2))
