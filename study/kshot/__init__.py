@@ -3,6 +3,7 @@
 from kshot.api import (
     IncompleteStudyWarning,
     check_cluster,
+    check_data,
     check_part,
     export,
     load,
@@ -22,6 +23,7 @@ __all__ = [
     "IncompleteStudyWarning",
     "InputError",
     "check_cluster",
+    "check_data",
     "check_part",
     "export",
     "load",

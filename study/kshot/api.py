@@ -15,6 +15,7 @@ from kshot.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from kshot.data_check import DataCheck
     from kshot.execution import Execution
     from kshot.exporting import Exported
     from kshot.packing import Choice
@@ -231,6 +232,18 @@ def check_part(folder: str | Path = ".", *, train: Mapping[str, Any] | None = No
         case.method  # noqa: B018 (refuses what does not import)
     with hardware.repeatable("cpu"):
         contract.check(case)
+
+
+def check_data(
+    path: str | Path, *, type: str | None = None, set: Mapping[str, Any] | None = None, sheet: str | Path | None = None
+) -> DataCheck:
+    """A data set's classes, counts and splits, its identical images across splits, and its unreadable files.
+
+    `set` gives its settings, and `sheet` names a PNG file for a contact sheet.
+    """
+    from kshot import data_check
+
+    return data_check.check(_absolute(path), type, set or {}, Path(os.path.expanduser(sheet)) if sheet else None)
 
 
 def check_cluster(file: str | Path) -> None:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
+from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -197,6 +198,30 @@ def export(
         print(f"In the study's MLflow store it is {exported.model_uri}.")
 
 
+data_sets = typer.Typer(help="Data sets.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(data_sets, name="data")
+
+
+@data_sets.command("check")
+def check_data(
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A data set's folder or file.")],
+    type: Annotated[str | None, typer.Option(metavar="NAME", help="Its type. [default: as it looks]")] = None,
+    set: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the data set.")] = None,
+    sheet: Annotated[Path, typer.Option(metavar="FILE", help="Where to draw a contact sheet.")] = Path(
+        "contact-sheet.png"
+    ),
+) -> None:
+    """Show classes, counts, splits, duplicates across splits and unreadable files."""
+    from kshot import data_terminal, terminal
+    from kshot.document import parse_change
+
+    with _on_interrupt("Stopped.", 130), terminal.messages(True):
+        checked = api.check_data(path, type=type, set=dict(map(parse_change, set or [])), sheet=sheet)
+    data_terminal.show(checked)
+    if not checked.usable:
+        raise InputError(" ".join(checked.problems))
+
+
 cluster = typer.Typer(help="Files for `ray up`.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(cluster, name="cluster")
 
@@ -206,6 +231,12 @@ def check(file: Annotated[Path, typer.Argument(metavar="FILE", help="Such as ray
     """Check a cluster's file before `ray up` starts any machine."""
     api.check_cluster(file)
     print(f"{file} is ready for `ray up`.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON schema of study files, for an editor."""
+    sys.stdout.buffer.write(resources.files("kshot").joinpath("study.schema.json").read_bytes())
 
 
 @app.command("list")

@@ -2,13 +2,16 @@
 
 import importlib
 import sys
+from pathlib import Path
 
 import pytest
 
 import kshot
+from kshot.study import prepare
 from tests import helpers
 
 pytestmark = pytest.mark.usefixtures("lean")
+EXAMPLE = Path(__file__).parents[2] / "examples/own-method"
 HEAD = """
 from kshot_trainables.parts import Head
 from my_lab.distances import power
@@ -73,3 +76,96 @@ def test_a_part_that_cannot_be_used_is_refused_with_the_cause(name, text, compla
     (tmp_path / "my_lab/heads.py").write_text(text)
     with pytest.raises(kshot.InputError, match=f"methods.Mine.head: .*{complaint}"):
         helpers.run(own_study, tmp_path / "out", set={"methods.Mine.head": name})
+
+
+def test_an_earlier_studys_module_does_not_stand_in_for_a_missing_one(own_study, tmp_path):
+    prepare(own_study, None, {})
+    (tmp_path / "elsewhere").mkdir()
+    with pytest.raises(kshot.InputError, match="No module named 'my_lab'"):
+        prepare(own_study.rename(tmp_path / "elsewhere/study.yaml"), None, {})
+
+
+def test_the_worked_example_is_short_keeps_the_contract_and_is_the_one_in_the_docs():
+    text = (EXAMPLE / "nearest.py").read_text()
+    assert len(text.splitlines()) < 40
+    assert text in (EXAMPLE.parents[1] / "docs/own-methods.md").read_text()
+    kshot.check_part(EXAMPLE, head={"type": "nearest:Minkowski", "p": 1.5}, rejector="nearest:NearestExample")
+
+
+FAULTY = """
+import torch
+from kshot_trainables.parts import *
+from kshot_trainables.heads.protonet import ProtoNet
+
+class IgnoresTheMask(Head):
+    def forward(self, outputs):
+        return -torch.cdist(outputs.inputs.query, outputs.inputs.support.mean(2))
+
+class Transductive(ProtoNet):
+    def forward(self, outputs):
+        return super().forward(outputs).log_softmax(1)
+
+class Backwards(ProtoNet):
+    class Settings(HeadSettings, FittedSettings):
+        distance: str = "squared"
+        temperature: float = 1
+
+    def fit(self, frozen):
+        pass
+
+    def forward(self, outputs):
+        return -super().forward(outputs)
+
+class Forgetful(Backwards):
+    def fit(self, frozen):
+        self.centre = frozen.training.mean()
+
+class Undeclared(ProtoNet):
+    def __init__(self, settings, dimensions):
+        super().__init__(settings, dimensions)
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+class Projection(Backbone):
+    class Settings(BackboneSettings):
+        fixed: ClassVar[bool] = True
+
+    def __init__(self, settings, dimensions):
+        super().__init__(settings, dimensions)
+        self.blocks = torch.nn.ModuleList([torch.nn.Conv2d(dimensions.channels, 8, 4, 4), torch.nn.BatchNorm2d(8)])
+        self.pool = torch.nn.Flatten()
+"""
+
+
+@pytest.mark.parametrize(
+    ("head", "broken"),
+    [
+        ("IgnoresTheMask", "a masked shot is as good as absent"),
+        ("Transductive", "a score does not depend on other queries"),
+        ("Backwards", "where chance is 33%"),
+        ("Forgetful", "sets centre, which would not be stored"),
+        ("Undeclared", "Set learns = True"),
+    ],
+)
+def test_the_contract_names_what_a_faulty_part_breaks(head, broken, tmp_path):
+    (tmp_path / "faulty.py").write_text(FAULTY)
+    with pytest.raises(AssertionError, match=broken):
+        kshot.check_part(tmp_path, backbone="faulty:Projection", head=f"faulty:{head}")
+
+
+def test_a_model_with_own_parts_is_exported_and_runs_their_code_only_when_told_where(study, tmp_path, shared_photos):
+    for name, text in [("faulty.py", FAULTY), ("nearest.py", (EXAMPLE / "nearest.py").read_text())]:
+        (tmp_path / name).write_text(text)
+    study["methods"] = {"Mine": {"backbone": "faulty:Projection", "rejector": "nearest:NearestExample"}}
+    helpers.run(helpers.save(study, tmp_path), tmp_path / "out")
+    assert len(list(tmp_path.glob("out/stages/embed/*"))) == 1  # the test split's, for both seeds
+    file = kshot.export(tmp_path / "out", to=tmp_path / "model.safetensors", mlflow=False).path
+    task = {"support": shared_photos / "val", "images": shared_photos / "test"}
+    assert kshot.predict(file, parts=tmp_path, **task).equals(kshot.predict(tmp_path / "out", **task))
+    with pytest.raises(kshot.InputError, match="needs faulty:Projection, nearest:NearestExample, and loading it runs"):
+        kshot.load(file)
+
+    (tmp_path / "nearest.py").write_text((EXAMPLE / "nearest.py").read_text().replace("amin", "amax"))
+    with pytest.raises(kshot.InputError, match="no longer gives the scores"):
+        kshot.load(file, parts=tmp_path)
+    with pytest.raises(kshot.InputError, match="has changed since it ran"):
+        kshot.load(tmp_path / "out")

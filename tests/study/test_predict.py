@@ -48,7 +48,7 @@ def results(shared_photos, tmp_path_factory):
     study["test"] |= {"tasks": ["closed_set", "one_class", "open_set"], "episodes": 4, "shot": [1, 3]}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tracking, "installed", lambda: False)
-        patch.setattr(figures, "draw", lambda findings: [])
+        patch.setattr(figures, "charts", lambda findings, profiles: [])
         return helpers.run(study, tmp_path_factory.mktemp("study") / "out")
 
 
@@ -163,7 +163,7 @@ def test_a_shared_cache_is_found_and_a_gpus_run_opens_without_one(study, support
     """The GPU is pretended: a CPU computes under its keys."""
     study |= {"methods": {"Posterior": METHODS["Posterior"]}, "seeds": 1, "precision": "float32", "device": "cpu"}
     helpers.run(study, tmp_path / "out", cache=tmp_path / "cache")
-    expected = kshot.predict(tmp_path / "out", support=support, images=images, cache=tmp_path / "cache")
+    expected = kshot.predict(tmp_path / "out", support=support, images=images)
     assert not (tmp_path / "out/stages").exists()
 
     store, cache, job = (
@@ -176,9 +176,7 @@ def test_a_shared_cache_is_found_and_a_gpus_run_opens_without_one(study, support
     store.save_result(store.result(job.key).model_copy(update={"key": moved.key, "job": moved.document()}))
     (store.folder / "study.json").write_text((store.folder / "study.json").read_text().replace(job.key, moved.key))
     monkeypatch.setattr(packing.Gpus, "here", lambda: Gpus(present=False, bf16=False))
-    pd.testing.assert_frame_equal(
-        kshot.predict(store.folder, support=support, images=images, cache=cache.root), expected, atol=1e-4
-    )
+    pd.testing.assert_frame_equal(kshot.predict(store.folder, support=support, images=images), expected, atol=1e-4)
     assert not cache.path("fit", moved.fit_key(8)).exists()
 
 

@@ -1,0 +1,94 @@
+"""How long `predict` and `export` take, through the command and through Python.
+
+    python benchmarks/predict.py [IMAGES] [--backbone conv64|timm]
+
+The images are generated JPEG files of 320 × 240 px, labelled against 10 classes of 1 to 10 shots: first IMAGES of
+them, then ten times as many. Conv64 sees them at 84 px. `timm` is ResNet-18 at 224 px, with random weights from a file.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import kshot
+
+KSHOT = [sys.executable, "-m", "kshot"]
+
+
+def write_images(folder: Path, count: int, seed: int) -> None:
+    folder.mkdir(parents=True)
+    chance = np.random.default_rng(seed)
+    pattern = chance.normal(128, 40, (6, 8, 3))
+    for number in range(count):
+        coarse = (pattern + chance.normal(0, 40, pattern.shape)).clip(0, 255).astype(np.uint8)
+        Image.fromarray(coarse).resize((320, 240)).save(folder / f"{number}.jpg")
+
+
+def run_study(folder: Path, backbone: str) -> None:
+    for label in range(10):
+        write_images(folder / "photos" / str(label), 6, label)
+        write_images(folder / "support" / str(label), label + 1, 100 + label)
+    settings = {"type": backbone}
+    if backbone == "timm":
+        import timm
+        from safetensors.torch import save_file
+
+        settings["weights"] = str(folder / "weights.safetensors")
+        save_file(timm.create_model("resnet18").state_dict(), settings["weights"])
+    study = {
+        "datasets": {"photos": {"type": "folder", "path": str(folder / "photos")}},
+        "backbone": settings,
+        "train": {"episodes": 4, "way": 2, "shot": 1, "query": 1},
+        "methods": {"Posterior": {"head": "posterior", "rejector": "posterior"}},
+        "test": {"way": 2, "shot": 1, "query": 2, "episodes": 10},
+        "seeds": 1,
+    }
+    kshot.run(study, out=folder / "out", runner="local", progress=False)
+
+
+def show(what: str, work: Callable[[], object], images: int = 0) -> None:
+    started, cpu = time.perf_counter(), sum(os.times()[:4])
+    work()
+    seconds, cpu = time.perf_counter() - started, sum(os.times()[:4]) - cpu
+    counts = f"{images:,} | {images / seconds:,.0f}" if images else " | "
+    print(f"| {what} | {seconds:.2f} | {cpu:.2f} | {counts} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("images", type=int, nargs="?", help="default: 200, or 20 with timm")
+    parser.add_argument("--backbone", choices=["conv64", "timm"], default="conv64")
+    options = parser.parse_args()
+    small = options.images or (20 if options.backbone == "timm" else 200)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        out, model, support = folder / "out", folder / "model.safetensors", folder / "support"
+        run_study(folder, options.backbone)
+
+        def command(*arguments: object) -> Callable[[], object]:
+            return partial(subprocess.run, [*KSHOT, *map(str, arguments)], check=True, capture_output=True)
+
+        print("| | seconds | CPU seconds | images | images a second |\n| --- | --: | --: | --: | --: |")
+        show("`kshot --help`", command("--help"))
+        show("`kshot export --no-mlflow`", command("export", out, "--to", model, "--no-mlflow"))
+        show("`kshot export`", command("export", out, "--to", model))
+        show("`kshot.load`", partial(kshot.load, model))
+        predictor = kshot.load(model)
+        for count in (small, 10 * small):
+            write_images(images := folder / f"images-{count}", count, 0)
+            arguments = ["--support", support, "--images", images, "--csv", folder / "labels.csv"]
+            show("`kshot predict`", command("predict", model, *arguments), count)
+            show("`predictor.predict`", partial(predictor.predict, support, images), count)
+
+
+if __name__ == "__main__":
+    main()
