@@ -41,7 +41,7 @@ def read(root, text, files=("images/a.jpg", "images/b 1.jpg", "images/é.JPG"), 
         unicodedata.normalize("NFD", SEMICOLONS),
         ';Class;File Name;Notes\n0;007;b 1.jpg;\n1;Jay, blue;é.JPG;"two\nlines"\n2;Jay, blue;a.jpg\n',
         "id;species\na;Jay, blue\nb 1;007\né;Jay, blue\n",
-        "path;label\nimages\\a.jpg;Jay, blue\n./images/b 1.jpg;007\nC:\\Users\\me\\images\\É.jpg;Jay, blue\n",
+        "path;label\nimages\\a.jpg;Jay, blue\n./images/b 1.jpg;007\nC:\\Users\\me\\Pictures\\É.jpg;Jay, blue\n",
     ],
 )
 def test_a_list_as_people_save_it(text, tmp_path):
@@ -61,9 +61,12 @@ def test_a_list_as_people_save_it(text, tmp_path):
         (CLEAN.replace('blue"', "blue", 1), "quotation marks"),
         (CLEAN.replace("007", ""), "1 of the 3 rows .* line 3"),
         (CLEAN.replace("007", '"jay, Blue"'), "may be one"),
+        (CLEAN.replace("007", "#N/A"), "lack a file or a class: line 3"),
+        (CLEAN.replace("007", "NaN"), "lack a file or a class: line 3"),
+        (CLEAN.replace("007", "007\0"), "line 3, has a line break or a control character"),
+        ("file,label\na.jpg,7\nb 1.jpg,7.0\n", "'7' and '7.0' may be one"),
         (CLEAN + "a.jpg,007\n", "listed twice.*line 2.*line 5"),
         (CLEAN + "Total,3\n", r"1 of the 4 listed images .* Total \(list.csv, line 5\)"),
-        (CLEAN.replace("a.jpg", "other/a.jpg"), "1 of the 3 listed images"),
         ("file,genus,family\na.jpg,x,y\n", "2 columns .* 'genus', 'family'"),
         ("file,label,split\na.jpg,x,holdout\n", "line 2: 'holdout' is no split"),
     ],
@@ -84,5 +87,7 @@ def test_a_name_that_several_folders_hold(tmp_path):
     files = ["train/1.jpg", "test/1.jpg", "all/cat/2.jpg", "all/dog/2.jpg"]
     found = read(tmp_path, "file,label,split\n1.jpg,x,test\n2.jpg,dog,val\ncat/2.jpg,y,val\n", files)
     assert found == {"val": {"dog": ["all/dog/2.jpg"], "y": ["all/cat/2.jpg"]}, "test": {"x": ["test/1.jpg"]}}
+    with pytest.raises(Refusal, match="1 of the 1 listed images"):
+        read(tmp_path, "file,label\nbird/2.jpg,cat\n", files)
     with pytest.raises(Refusal, match=r"line 2: 1.jpg could be .*test/1.jpg, .*train/1.jpg"):
         read(tmp_path, "file,label\n1.jpg,x\n", files)

@@ -9,13 +9,13 @@ import numpy as np
 
 from kshot_trainables.data import hashing, images
 from kshot_trainables.data.decoding import Box, Task
+from kshot_trainables.data.images import Classes
 from kshot_trainables.data.source import Images
 from kshot_trainables.data.splits import Items, Library, Pixels, Split, SplitName, hash_array
 from kshot_trainables.files import digest
 from kshot_trainables.settings import Refusal, some
 
 Part = TypeVar("Part", bound=SplitName | None)
-Classes = dict[str, list[str]]  # a class's name to its image files
 Boxes = Callable[[list[str]], list[Box]]  # for each of these files, the part to keep
 
 

@@ -28,6 +28,9 @@ _LABEL_WORDS = (
     "target",
 )
 _SPLIT_WORDS = ("split", "set", "subset", "partition")
+# How programs and spreadsheets write that a value is missing. As a class, it would gather unrelated images.
+_NO_VALUE = re.compile(r"|NA|NaN|nan|NULL|null|<NA>|#?N/A|n/a|#[A-Z/0]+[!?]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _TOP = 50  # rows, among which are the header and the first images
 
 Rows = list[tuple[int, list[str]]]  # a line's number, and its cells
@@ -152,9 +155,13 @@ def read(path: Path, label_column: str | None = None) -> list[Entry]:
             raise Refusal(
                 f"{path}, line {line}: {cells[columns.split]!r} is no split. Write train, val or test.", "lists"
             )
+        if _CONTROL.search(cells[columns.file] + cells[columns.label]):
+            raise Refusal(
+                f"{path}, line {line}, has a line break or a control character in a name. Remove it.", "lists"
+            )
         label = images.canonical(cells[columns.label].replace("\xa0", " "))
         entries.append(Entry(cells[columns.file], label, split, line))
-    if blank := [f"line {entry.line}" for entry in entries if not (entry.file and entry.label)]:
+    if blank := [f"line {entry.line}" for entry in entries if not entry.file or _NO_VALUE.fullmatch(entry.label)]:
         raise Refusal(
             f"{len(blank):,} of the {len(entries):,} rows of {path} lack a file or a class: {some(blank)}. Fill them "
             "in, or remove them.",

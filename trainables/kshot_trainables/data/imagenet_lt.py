@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from kshot_trainables.data.benchmark import Benchmark, Size, numbered
-from kshot_trainables.data.classes import Classes, read_classes, refuse_missing
+from kshot_trainables.data.classes import read_classes, refuse_missing
+from kshot_trainables.data.images import Classes
 from kshot_trainables.data.source import ImageSize
 from kshot_trainables.data.splits import SPLITS, Contents, SplitName
 from kshot_trainables.settings import Refusal, some

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from kshot_trainables.settings import Refusal
 
+Classes = dict[str, list[str]]  # a class's name to its image files
+
 VERSION = 1  # of the way from files to pixels
 MOST_FILES = 5_000_000
 

@@ -3,13 +3,17 @@
 import os
 from collections import defaultdict
 from functools import cached_property
+from operator import eq
 from pathlib import Path
 
 from kshot_trainables.data import csv_lists, images
-from kshot_trainables.data.classes import Classes
 from kshot_trainables.data.csv_lists import Entry
+from kshot_trainables.data.images import Classes
 from kshot_trainables.data.splits import SPLIT_WORDS, SPLITS, SplitName, refuse_two_spellings
 from kshot_trainables.settings import Refusal, some
+
+# Files of one name by their innermost folder, each with all of its folders from there outwards.
+_Near = dict[str, list[tuple[list[str], str]]]
 
 
 def _parts(path: str) -> list[str]:
@@ -25,7 +29,9 @@ class _Finder:
         self.root, self.strays = os.path.realpath(root), list[Path]()
         self.every = images.find_images(self.root, self.strays)
         self.by_name = defaultdict(list)
-        self._places: dict[tuple[str, bool], dict[tuple[str, ...], list[str]]] = {}
+        self._places: dict[tuple[str, bool], _Near] = {}
+        # The folders that hold all the images may have had other names where the list was made.
+        self._shared = len(os.path.commonpath({path.rpartition(os.sep)[0] for path in self.every} or {self.root}))
         for path in self.every:
             self.by_name[images.canonical(os.path.basename(path))].append(path)  # noqa: PTH119 (Path is slow)
 
@@ -48,19 +54,17 @@ class _Finder:
             path = os.path.normpath(os.path.join(base, entry.file.replace("\\", "/")))  # noqa: PTH118
             if images.is_image(path) and os.path.isfile(path):  # noqa: PTH113
                 return [self._as_listed(path) or path]
-        near = self._near(name if same else _loose(name), bool(same))
-        # A path from another machine ends with the path here; a path within a subfolder is the end of the one here.
-        wanted = [*map(_loose, reversed(folders))]
-        fitting = [
-            (place, paths)
-            for place, paths in near.items()
-            if all(ours == theirs for ours, theirs in zip(place, wanted, strict=False))
-        ]
+        near, wanted = self._near(name if same else _loose(name), bool(same)), [*map(_loose, reversed(folders))]
+        if wanted:
+            # A path from another machine ends with the one here, and a path within a subfolder is the end of it.
+            fitting = [each for each in near.get(wanted[0], []) if all(map(eq, each[0], wanted))] or near.get("", [])
+        else:
+            fitting = near.get(_loose(entry.label)) or [each for group in near.values() for each in group]
         deepest = max((min(len(place), len(wanted)) for place, _ in fitting), default=0)
-        fitting = [(place, paths) for place, paths in fitting if min(len(place), len(wanted)) == deepest]
+        fitting = [each for each in fitting if min(len(each[0]), len(wanted)) == deepest]
         fitting = [each for each in fitting if entry.split and entry.split in map(SPLIT_WORDS.get, each[0])] or fitting
         fitting = [each for each in fitting if _loose(entry.label) in each[0]] or fitting
-        return [path for _, paths in fitting for path in paths]
+        return [path for _, path in fitting]
 
     def _as_listed(self, path: str) -> str | None:
         """Where a file system ignores case and accents, two spellings of a path must not count as two files."""
@@ -74,12 +78,12 @@ class _Finder:
     def _spellings(self) -> dict[str, str]:
         return {_loose(images.canonical(path)): path for path in self.every}
 
-    def _near(self, name: str, exact: bool) -> dict[tuple[str, ...], list[str]]:
-        """The files of this name, by their folders from the innermost outwards."""
+    def _near(self, name: str, exact: bool) -> _Near:
         if (name, exact) not in self._places:
-            places = self._places[name, exact] = defaultdict(list)
+            near = self._places[name, exact] = defaultdict(list)
             for path in (self.by_name if exact else self.by_loose_name).get(name, []):
-                places[tuple(map(_loose, _parts(path[len(self.root) :])[-2::-1]))].append(path)
+                place = [*map(_loose, _parts(path[self._shared :])[-2::-1])]
+                near["".join(place[:1])].append((place, path))
         return self._places[name, exact]
 
 

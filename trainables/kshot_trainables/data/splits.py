@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -138,10 +139,11 @@ def split_classes(names: Sequence[str], val: int, test: int, seed: int) -> dict[
 
 
 def refuse_two_spellings(names: Iterable[str]) -> None:
-    """Cat and cat could end in two splits. A and a are two letters, and pass."""
+    """Cat and cat, or 7 and 7.0, could end in two splits. A and a are two letters, and pass."""
     first: dict[str, str] = {}
     for name in sorted(names):
-        if len(name) > 1 and (other := first.setdefault(" ".join(name.casefold().split()), name)) != name:
+        plain = re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(unicodedata.normalize("NFKC", name).split()))
+        if (other := first.setdefault(plain.casefold() if len(plain) > 1 else plain, name)) != name:
             raise Refusal(f"the classes {other!r} and {name!r} may be one. Spell them alike, or more apart.", "path")
 
 
