@@ -18,7 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 from kshot import complaints, contact_sheet
 from kshot.errors import InputError
 from kshot_spaces import paths
-from kshot_trainables import catalogue, plugins
+from kshot_trainables import catalogue, mapped, plugins
 from kshot_trainables.data import detection, hashing
 from kshot_trainables.data.decoding import Unreadable
 from kshot_trainables.data.source import DataSet
@@ -28,7 +28,7 @@ from kshot_trainables.tasks import Protocol
 
 log = logging.getLogger("kshot")
 
-_BYTES_AT_A_TIME = 2**30
+_BYTES_AT_A_TIME = 2**28
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,17 @@ def _dataset(path: Path, kind: str | None, changes: Mapping[str, Any]) -> DataSe
 def _decoded(library: Library, items: Items, failures: dict[int, str]) -> Iterator[tuple[int, Pixels]]:
     """Through a mapped file, so that all cores help and memory does not grow with the data set."""
     size = max(1, _BYTES_AT_A_TIME // (math.prod(library.shape) * np.dtype(library.dtype).itemsize))
-    with tempfile.TemporaryDirectory(prefix="kshot-check-") as folder:
-        mapped = np.memmap(Path(folder, "pixels"), library.dtype, "w+", shape=(min(size, len(items)), *library.shape))
+    with (
+        tempfile.TemporaryDirectory(prefix="kshot-check-") as folder,
+        mapped.writing_array(Path(folder, "pixels"), (min(size, len(items)), *library.shape), library.dtype) as pixels,
+    ):
         for block in (items[start : start + size] for start in range(0, len(items), size)):
             try:
-                library.decode(block, mapped[: len(block)])
+                library.decode(block, pixels[: len(block)])
             except Unreadable as error:
                 failures |= {int(block[row]): cause for row, cause in error.failures.items()}
-            yield from (
-                (item, row)
-                for item, row in zip(block.tolist(), np.asarray(mapped), strict=False)
-                if item not in failures
-            )
+            rows = zip(block.tolist(), np.asarray(pixels), strict=False)
+            yield from ((item, row) for item, row in rows if item not in failures)
 
 
 def _duplicates(contents: Contents, seen: dict[int, bytes]) -> tuple[pd.DataFrame, int]:

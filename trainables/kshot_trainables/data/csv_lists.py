@@ -156,9 +156,7 @@ def read(path: Path, label_column: str | None = None) -> list[Entry]:
                 f"{path}, line {line}: {cells[columns.split]!r} is no split. Write train, val or test.", "lists"
             )
         if _CONTROL.search(cells[columns.file] + cells[columns.label]):
-            raise Refusal(
-                f"{path}, line {line}, has a line break or a control character in a name. Remove it.", "lists"
-            )
+            raise Refusal(f"{path}, line {line}, has a line break or a control character. Remove it.", "lists")
         label = images.canonical(cells[columns.label].replace("\xa0", " "))
         entries.append(Entry(cells[columns.file], label, split, line))
     if blank := [f"line {entry.line}" for entry in entries if not entry.file or _NO_VALUE.fullmatch(entry.label)]:

@@ -78,8 +78,13 @@ class OwnData(Undivided, Images):
             return picture if isinstance(picture, str) else f"example {item}"
 
         def decode(items: Items, into: Pixels) -> None:
-            tasks = (Task(row, pictures[at], origin(at), None, hashes[at]) for row, at in enumerate(items.tolist()))
-            self.preprocessing.fill(into, tasks, len(items))
+            tasks = []
+            for row, at in enumerate(items.tolist()):
+                if getattr(pictures[at], "shape", None) == into.shape[1:]:
+                    into[row] = pictures[at]
+                else:
+                    tasks.append(Task(row, pictures[at], origin(at), None, hashes[at]))
+            self.preprocessing.fill(into, tasks, len(tasks))
 
         library = Library(np.array(hashes), self.decoder("files", images.VERSION), self.shape, decode, origin=origin)
         splits = {
