@@ -22,7 +22,7 @@ def importance(search: Search) -> dict[str, float]:
         groups: list[object] = [repr(value) for value in values]
         if len(trials) < _FEWEST_TRIALS or len(set(groups)) < 2:
             continue
-        most = min(_MOST_GROUPS, math.isqrt(len(trials)))
+        most = min(_MOST_GROUPS, max(3, math.isqrt(len(trials))))  # two would miss an optimum in the middle
         if len(set(groups)) > most and all(type(value) in (int, float) for value in values):
             groups = ((ranks(values) + 0.5) * most // len(values)).tolist()  # of equal size, on any scale
         shares[path] = explained([-math.inf if trial.score is None else trial.score for trial in trials], groups)

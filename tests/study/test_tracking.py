@@ -1,6 +1,7 @@
 """Real MLflow, on SQLite and through its server."""
 
 import json
+import os
 import shutil
 import signal
 import socket
@@ -13,10 +14,10 @@ import psutil
 import pytest
 from mlflow import MlflowClient, artifacts
 
-from kshot.tracking import sqlite_uri
+from kshot.tracking import Tracker, sqlite_uri
 from tests import helpers
 
-LABEL = "it's acc@1 <b>"
+LABEL = "it's acc@1 <b> `100%` ../é 鳥"
 METRIC = "closed_set/3way-1shot/accuracy"
 
 
@@ -31,7 +32,10 @@ def runs_in(out, query=""):
 
 def searched(photos):
     search = {"trials": 2, "maximize": METRIC, "space": {"train.lr": [0.001, 1e30]}}
-    return helpers.tiny_study(photos) | {"methods": {LABEL: {}}, "search": search}
+    return helpers.tiny_study(photos) | {
+        "methods": {LABEL: {}, "Plain": {"head": "cosine", "search": {"space": {}}}},
+        "search": search,
+    }
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +50,16 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def test_a_current_database_starts_no_writer_and_a_changed_one_does(tracked, shared_photos, monkeypatch):
+    started = []
+    monkeypatch.setattr(Tracker, "_start", lambda self: started.append(self))
+    helpers.run(searched(shared_photos), tracked[0])
+    assert not started
+    os.utime(tracked[0] / "mlflow.db")
+    helpers.run(searched(shared_photos), tracked[0])
+    assert len(started) == 1
+
+
 def test_runs_nest_as_study_setting_seed(tracked):
     runs = {run.info.run_id: run for run in runs_in(tracked[0])}
 
@@ -55,20 +69,20 @@ def test_runs_nest_as_study_setting_seed(tracked):
 
     assert Counter(map(lineage, runs.values())) == {
         ("study",): 1,
-        ("study", "setting"): 3,
-        ("study", "setting", "seed"): 6,
+        ("study", "setting"): 4,
+        ("study", "setting", "seed"): 8,
     }
-    assert Counter(run.info.status for run in runs.values()) == {"FINISHED": 7, "FAILED": 3}
+    assert Counter(run.info.status for run in runs.values()) == {"FINISHED": 10, "FAILED": 3}
 
 
 def test_means_intervals_parameters_and_curves_are_the_records(tracked):
     out, results = tracked
-    [setting] = runs_in(out, "tags.kshot.role = 'final' and tags.kshot.level = 'setting'")
+    [setting] = runs_in(out, "tags.kshot.role = 'final' and tags.kshot.level = 'setting' and params.method != 'Plain'")
     line = results.summary.iloc[0]
     assert setting.data.metrics[f"test/{METRIC}/mean"] == line["mean"]
     assert setting.data.metrics[f"test/{METRIC}/ci95"] == line["ci95"]
     assert (setting.data.params["method"], setting.data.params["train.lr"]) == (LABEL, "0.001")
-    [seed] = runs_in(out, "params.seed = '1'")
+    [seed] = runs_in(out, "params.seed = '1' and params.method != 'Plain'")
     stored = helpers.stored_results(out)[seed.data.tags["kshot.result"]]
     assert seed.data.metrics[f"test/{METRIC}"] == stored["metrics"][METRIC]
     for name, curve in stored["curves"].items():
@@ -89,8 +103,8 @@ def test_a_copied_study_grows_without_repeating_runs_or_touching_the_original(tr
     out = shutil.copytree(tracked[0], tmp_path / "copy")
     helpers.run(searched(shared_photos) | {"seeds": 3}, out)
     current = runs_in(out, "tags.kshot.superseded = 'false'")
-    assert Counter(run.data.tags["kshot.level"] for run in current) == {"study": 1, "setting": 3, "seed": 7}
-    assert len(runs_in(out)) == len(current) + 1  # the mean of two seeds
+    assert Counter(run.data.tags["kshot.level"] for run in current) == {"study": 1, "setting": 4, "seed": 10}
+    assert len(runs_in(out)) == len(current) + 2  # the means of two seeds
     assert report_artifact(out).read_bytes() == (out / "report/summary.csv").read_bytes()
     assert report_artifact(tracked[0]).read_bytes() == (tracked[0] / "report/summary.csv").read_bytes()
 
@@ -125,15 +139,16 @@ def test_a_dead_server_costs_nothing_and_another_store_is_caught_up(study, tmp_p
     assert not (tmp_path / "out/mlflow.db").exists()
 
 
-@pytest.fixture
-def ui(tracked, tmp_path):
+@pytest.fixture(scope="module")
+def ui(tracked, tmp_path_factory):
     """On a folder that has lost its database, which the command rebuilds."""
-    out, port = shutil.copytree(tracked[0], tmp_path / "copy", ignore=shutil.ignore_patterns("mlflow*")), free_port()
+    out, port = tmp_path_factory.mktemp("ui") / "copy", free_port()
+    shutil.copytree(tracked[0], out, ignore=shutil.ignore_patterns("mlflow*"))
     with psutil.Popen([*helpers.KSHOT, "ui", out, "--port", str(port)], stderr=subprocess.PIPE, text=True) as process:
         try:
-            assert any(f"http://127.0.0.1:{port}" in line for line in process.stderr)
+            link = next(word for line in process.stderr for word in line.split() if f"//127.0.0.1:{port}" in word)
             children = process.children(recursive=True)
-            yield process, f"http://127.0.0.1:{port}"
+            yield process, f"http://127.0.0.1:{port}", link
         finally:
             process.send_signal(signal.SIGINT)
             process.communicate()
@@ -142,7 +157,7 @@ def ui(tracked, tmp_path):
 
 
 def test_the_ui_serves_the_study_on_loopback(ui):
-    process, url = ui
+    process, url, _ = ui
     sockets = [s for child in process.children(recursive=True) for s in child.net_connections() if s.status == "LISTEN"]
     assert {s.laddr.ip for s in sockets} == {"127.0.0.1"}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -150,7 +165,17 @@ def test_the_ui_serves_the_study_on_loopback(ui):
         assert json.load(response)["experiment"]["name"] == "tiny"
 
 
-def test_a_browser_finds_the_study_in_the_ui(browser, ui):
-    page = browser.new_page()
-    page.goto(f"{ui[1]}/#/experiments/1/runs")
-    page.get_by_role("grid").get_by_text("tiny").first.wait_for(timeout=60_000)
+def test_a_browser_picks_methods_and_compares_their_means_and_intervals(browser, ui, tracked):
+    page = browser.new_page(viewport={"width": 1800, "height": 3000})
+    page.set_default_timeout(60_000)
+    page.goto(ui[2])
+    page.get_by_text("2 matching runs").wait_for()  # no trial and no seed
+    summary = tracked[1].summary.query("shot == 1")
+    printed = [f"{100 * line.mean:.2f} ± {100 * line.ci95:.2f}" for line in summary.itertuples()]
+    for text in (LABEL, *printed):
+        page.locator(".ag-row").get_by_text(text, exact=True).first.wait_for()
+    page.locator(".ag-header-select-all:visible input").first.click()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    line = page.get_by_role("row").filter(has_text="Closed_set 3way-1shot accuracy").filter(has_text=printed[0])
+    line.filter(has_text=printed[1]).wait_for()
+    page.get_by_text("Comparing 2 Runs").wait_for()

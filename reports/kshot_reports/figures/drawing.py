@@ -21,11 +21,12 @@ from kshot_reports.figures.chart import Chart, Key, Look, Panel, Series
 
 _WIDTH = 7.0  # a paper's two columns
 _DPI = 180
-_POINTS = 8
-_LINE = 0.165  # of text
+_POINTS = 9
+_LINE = 0.18  # of text
 _LONGEST_NAME = 2.6
 STYLE = {
     "text.parse_math": False,  # a $ in a label is a dollar sign
+    "font.family": ["STIXGeneral", "DejaVu Sans"],  # matplotlib's own Times, which is also quicker to embed
     "font.size": _POINTS,
     "axes.titlesize": _POINTS,
     "axes.titley": 1.0,
@@ -159,7 +160,7 @@ def _fill(axes: Axes, panel: Panel, width: float) -> None:
     for series in panel.series:
         _plot(axes, series, min(0.16, 0.55 / len(panel.series)))
     for text, x, y in panel.notes:
-        axes.annotate(_short(text, 1.2), (x, y), (5, 5), textcoords="offset points", fontsize=7)
+        axes.annotate(_short(text, 1.2), (x, y), (5, 5), textcoords="offset points", fontsize=8)
     title = "\n".join(_short(line, width + 0.3) for line in panel.title.splitlines())
     axes.set(title=title, xlabel=_short(panel.xlabel, width + 0.3), ylabel=panel.ylabel)
     if panel.xlimits:

@@ -6,11 +6,15 @@ from typing import Any
 
 from kshot.index import ArmRecord, Index, TrialRecord, describe, show
 from kshot.store import Store
+from kshot.tracking.view import printed_name
+from kshot_reports import markdown
 from kshot_reports.statistics import interval
+from kshot_reports.table import plus_minus
 from kshot_spaces import paths
 from kshot_trainables.files import digest
 from kshot_trainables.result import Result
 
+_LONGEST_NAME = 220  # MLflow takes 250 characters, and a seed adds its number
 _STATUS = {"complete": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "crashed": "FAILED", "failed": "FAILED"}
 
 
@@ -38,7 +42,7 @@ def tree(store: Store, index: Index, ended: Ended) -> Iterator[Run]:
     finals = [run.status for run in below if run.parent == index.id]
     lost = "FAILED" in finals or any(arm.search and arm.search.finished and not arm.runs for arm in index.arms)
     status = "FAILED" if lost else "FINISHED" if finals == ["FINISHED"] * len(index.arms) else "SCHEDULED"
-    tags = {"kshot.level": "study", "mlflow.note.content": index.description[:4000]}
+    tags = {"kshot.level": "study", "mlflow.note.content": markdown.escape(index.description[:2000])}
     yield Run(index.id, None, index.name, status, tags)
     for arm in index.arms:
         for trial in arm.search.trials if arm.search else ():
@@ -62,18 +66,22 @@ def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | No
         state = "open" if len(results) < len(keys) else "complete"
         state = "failed" if any(result.state != "complete" for result in results) else state
         key, name, split = digest(place, keys), arm.label, "test"
-    name = f"{arm.dataset}: {name}"
+    name = f"{name} on {arm.dataset}" if len(index.datasets) > 1 else name  # MLflow cuts a name at its end
+    name = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME // 2]}…{name[-_LONGEST_NAME // 2 :]}"
     tags = {"kshot.role": "search" if trial else "final", "kshot.dataset": arm.dataset, "kshot.method": arm.method}
     settings = {path: show(value) for path, value in paths.flatten(results[0].job["method"]).items()}
+    settings |= {path: show(value) for path, value in arm.grid.items() if paths.within(path, "test")}
     params = {"dataset": arm.dataset, "method": arm.method} | settings
 
     metrics: list[tuple[str, float, int]] = []
+    printed = {}  # MLflow shows a mean and its interval only as two numbers far apart
     for metric in results[0].metrics if state == "complete" else ():
         mean, ci95 = interval([result.metrics[metric] for result in results])
         metrics.append((f"{split}/{metric}/mean", mean, 0))
         metrics += [(f"{split}/{metric}/ci95", ci95, 0)] if len(results) > 1 else []
+        printed |= {} if trial else {printed_name(metric): plus_minus(mean, ci95)}
     times = (min(result.started for result in results), max(result.started + result.seconds for result in results))
-    notes: dict[str, Any] = {"kshot.level": "setting", "kshot.state": state}
+    notes: dict[str, Any] = {"kshot.level": "setting", "kshot.state": state} | printed
     if trial:
         notes |= {"kshot.searched": describe(trial.params), "kshot.cause": trial.cause or ""}
     # An open setting is not left "running": nothing would end it if the study were killed.

@@ -1,6 +1,7 @@
 """MLflow's own UI on a study, on loopback."""
 
 import contextlib
+import json
 import logging
 import os
 import socket
@@ -8,12 +9,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from http.client import HTTPConnection, HTTPException
+from urllib.parse import quote
 
 import psutil
 
 from kshot import tracking
 from kshot.errors import InputError
+from kshot.index import Index
 from kshot.store import Store
+from kshot.tracking import view
 
 log = logging.getLogger("kshot")
 
@@ -25,9 +30,19 @@ def _listening(port: int) -> bool:
         return probe.connect_ex((_HOST, port)) == 0
 
 
+def _page(index: Index, port: int) -> str:
+    """The study's view, or the front page if its writer has yet to make one."""
+    with contextlib.closing(HTTPConnection(_HOST, port, timeout=120)) as connection:
+        try:
+            connection.request("GET", f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={quote(index.name)}")
+            return view.address(json.load(connection.getresponse())["experiment"]["experiment_id"], index)
+        except (OSError, HTTPException, ValueError, KeyError):
+            return ""
+
+
 def serve(store: Store, port: int) -> None:
     """Runs until it is interrupted."""
-    store.index()
+    index = store.index()
     if not tracking.installed():
         raise InputError("MLflow is not installed. Run `pip install mlflow`.")
     uri = tracking.tracking_uri(store)
@@ -48,7 +63,7 @@ def serve(store: Store, port: int) -> None:
             while server.poll() is None and not _listening(port):
                 time.sleep(0.1)
             if server.poll() is None:
-                log.info("MLflow is at http://%s:%d. Ctrl-C stops it.", _HOST, port)
+                log.info("MLflow is at http://%s:%d/%s\nCtrl-C stops it.", _HOST, port, _page(index, port))
             server.wait()
             output.seek(0)
             raise OSError(f"MLflow's server stopped: {output.read().decode(errors='replace').strip()[-500:]}")

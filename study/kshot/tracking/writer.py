@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import sys
 import threading
@@ -17,6 +18,7 @@ from sqlalchemy import Engine, event
 from kshot import tracking
 from kshot.index import Index
 from kshot.store import Store
+from kshot.tracking import view
 from kshot.tracking.runs import Ended, Run, tree
 from kshot_trainables.files import atomic, digest
 
@@ -37,6 +39,7 @@ class Writer:
         self.experiment: str = (
             experiment.experiment_id if experiment else self.client.create_experiment(index.name, artifacts)
         )
+        self._experiment_tags = dict(experiment.tags) if experiment else {}
         self.known: dict[str, tuple[str, dict[str, str]]] = {}  # a run's key to its MLflow id and its tags
         self.deleted: set[str] = set()
         self.ended: Ended = {}
@@ -59,6 +62,13 @@ class Writer:
     def write(self, index: Index) -> set[str]:
         """Bring MLflow up to date, and return the keys of the study's runs."""
         keys = set()
+        chosen = self._experiment_tags.get(
+            view.KIND[0], ""
+        )  # the UI guesses one if there is none, and a user may choose
+        for name, value in [view.tag(index), *([view.KIND] if not chosen or "inferred" in chosen else [])]:
+            if self._experiment_tags.get(name) != value:
+                self.client.set_experiment_tag(self.experiment, name, value)
+                self._experiment_tags[name] = value
         for run in tree(self.store, index, self.ended):
             keys.add(run.key)
             self._write_run(run, index.id)
@@ -74,6 +84,8 @@ class Writer:
             return
         tags = run.tags | {"kshot.superseded": "false"}
         tags |= {"mlflow.parentRunId": self.known[run.parent][0]} if run.parent else {}
+        if self.known[run.key][1].get("mlflow.runName", run.name) != run.name:
+            self.client.update_run(run_id, name=run.name)
         self.client.set_terminated(run_id, run.status, end)
         self.client.log_batch(
             run_id,
@@ -100,6 +112,8 @@ class Writer:
                 self._tag(key, "kshot.superseded", "true")
                 self._tag(key, "kshot.content", "superseded")
         if self.store.report.is_dir() and (study_run := self.known[index.id][0]) not in self.deleted:
+            earlier = self.store.folder / "mlflow-artifacts" / study_run / "artifacts/report"
+            shutil.rmtree(earlier, ignore_errors=True)  # it may have files that this report has not
             self.client.log_artifacts(study_run, str(self.store.report), "report")
 
 
