@@ -1,6 +1,7 @@
 """Which rows are compared with which, and which tests are corrected together."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from kshot_reports.findings import Cell, Findings, Row
@@ -42,15 +43,15 @@ def baseline_lines(lines: list[Row], task: str, baseline: str | None) -> list[Ro
     return named or [line for line in able if line.method == able[0].method]
 
 
-def _base_of(line: Row, cell: Cell, bases: list[Row]) -> Row | None:
+def _bases_of(line: Row, task: str, bases: list[Row]) -> Iterator[tuple[Cell, Row]]:
     """The baseline at the line's own point of the grid. The baseline's other points are set against its first."""
-    bases = [base for base in bases if cell in base.values]
-    alike = [base for base in bases if base.condition(cell) == line.condition(cell)]
-    if any(base is line for base in bases):
-        return next((base for base in (alike[0], bases[0]) if base is not line), None)
-    return max(
-        alike or bases, key=lambda base: sum(item in line.grid.items() for item in base.grid.items()), default=None
-    )
+    own = line.label in {base.label for base in bases}
+    nearest = bases if own else sorted(bases, key=lambda base: -len(base.grid.items() & line.grid.items()))
+    for cell in (cell for cell in line.values if cell.task == task):
+        able, condition = [base for base in nearest if cell in base.values], line.condition(cell)
+        alike = next((base for base in able if base.condition(cell) == condition), None)
+        if base := next((base for base in (alike, *able[:1]) if base and base is not line), None):
+            yield cell, base
 
 
 def contrasts(findings: Findings, dataset: str, task: str) -> list[Contrast]:
@@ -60,7 +61,6 @@ def contrasts(findings: Findings, dataset: str, task: str) -> list[Contrast]:
     pairs = [
         (line, base, cell, paired(line.values[cell], base.values[cell]))
         for line in lines
-        for cell in line.values
-        if cell.task == task and (base := _base_of(line, cell, bases))
+        for cell, base in _bases_of(line, task, bases)
     ]
     return [Contrast(*pair, p) for pair, p in zip(pairs, holm([pair[3].p for pair in pairs]), strict=True)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from kshot_reports.findings import Findings
 from kshot_reports.table import Line, Marked, Section, Table, marked
+from kshot_reports.words import distinct_names, slug
 
 _MOST_LINES = 32  # a float must fit on one page, with its caption
 _MOST_COLUMNS = 8
@@ -58,7 +59,9 @@ def escape(text: str) -> str:
 
 def render(findings: Findings, sections: list[Section]) -> str:
     warning = "This study is incomplete." if findings.problems else ""
-    floats = [_float(piece, warning) for section in sections for table in section.tables for piece in _pieces(table)]
+    pieces = [piece for section in sections for table in section.tables for piece in _pieces(table)]
+    labels = distinct_names(slug(piece.title) for piece in pieces)
+    floats = [_float(piece, label, warning) for piece, label in zip(pieces, labels, strict=True)]
     pages = ("\n".join(floats[start : start + _MOST_FLOATS]) for start in range(0, len(floats), _MOST_FLOATS))
     head = "% Needs \\usepackage{booktabs}. With graphicx too, a wide table shrinks to fit.\n\n"
     return head + "\n\\clearpage\n\n".join(pages)
@@ -100,14 +103,14 @@ def _entry(entry: str | Marked) -> str:
     return code + (rf" {{\scriptsize {escape(aside)}}}" if aside else "")
 
 
-def _float(table: Table, warning: str) -> str:
+def _float(table: Table, label: str, warning: str) -> str:
     def line(entries: Line) -> str:
         return " & ".join(map(_entry, entries)) + r" \\"
 
     title, columns = escape(table.title), "".join("l" if at in table.left else "r" for at in range(len(table.header)))
     caption = escape(" ".join([warning, table.caption, *table.notes]))
     lines = [r"\begin{table}[tbp]", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
-    lines += [rf"\caption[{{{title}}}]{{{title}. {caption}}}", r"\smallskip"]
+    lines += [rf"\caption[{{{title}}}]{{{title}. {caption}}}", rf"\label{{tab:{label}}}\medskip"]
     lines += [rf"\sbox0{{\begin{{tabular}}{{{columns}}}", r"\toprule", line([*table.header])]
     for name, block in table.blocks:
         lines += [r"\midrule"]

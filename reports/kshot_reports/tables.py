@@ -96,18 +96,18 @@ def differences(findings: Findings, dataset: str, task: str, contrasts: list[Con
     bases, notes = list({each.base.label: each.base for each in contrasts}.values()), []
     base, which = bases[0].label, ""
     if len(bases) > 1:
-        base, which = bases[0].method, " at the same point of the grid (the baseline's own rows, less its first)"
+        base, which = bases[0].method, " at the same point of the grid (the baseline's own rows, minus its first)"
     if findings.baseline not in (None, bases[0].method, bases[0].label):
         notes.append(f"The study's baseline, {findings.baseline}, has no result here.")
     tests = sum(not math.isnan(each.corrected_p) for each in contrasts)
     seeds = {each.difference.seeds for each in contrasts if not math.isnan(each.difference.mean)}
-    what = f"Each row less {base}{which}, seed by seed on the episodes that they share, in points"
+    what = f"Each row minus {base}{which}, seed by seed on the episodes that they share, in points"
     corrected = (
         f"In brackets is p of the paired t-test, Holm-corrected over this table's {count(tests, 'test')}; bold is "
         f"p < {ALPHA}. The intervals are not corrected."
     )
     opening = _over(seeds, what) if seeds else f"{what}.", corrected if tests else ""
-    return Table(f"{title}, less {base}", caption(findings, dataset, task, *opening), header, blocks, notes)
+    return Table(f"{title}, minus {base}", caption(findings, dataset, task, *opening), header, blocks, notes)
 
 
 def _difference(contrast: Contrast | None) -> str | Marked:

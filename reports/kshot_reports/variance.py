@@ -8,7 +8,7 @@ from kshot_reports.comparisons import Contrast
 from kshot_reports.findings import Cell, Findings, Row
 from kshot_reports.profiles import Profiles
 from kshot_reports.statistics import POWER, deviation, sampling_share, seeds_needed
-from kshot_reports.table import Line, Marked, Table
+from kshot_reports.table import Line, Table
 from kshot_reports.words import heading, shape_name, task_name
 
 _POINTS = (0.25, 0.5, 1, 2)
@@ -35,25 +35,25 @@ def table(findings: Findings, dataset: str, task: str, contrasts: list[Contrast]
     for cell in cells:
         spreads = {line.label: spread(line, cell, profiles) for line in lines if cell in line.values}
         block: list[Line] = [
-            [label, _points(each.sd), _share(each), *(_needs(paired.get((label, cell), math.nan)) if paired else ())]
+            [label, _points(each.sd), *_share(each), *(_needs(paired.get((label, cell), math.nan)) if paired else ())]
             for label, each in spreads.items()
             if not math.isnan(each.sd)
         ]
         blocks += [(shape_name(cell), block)] if block else []
     if not blocks:
         return None
-    header = ["Method", "SD", "Episodes' share"]
+    header = ["Method", "SD", "Episodes' share", "Its 95% limits"]
     opening = [
         "SD is the standard deviation between seeds, in points. The episodes' share is the percentage of its square "
-        "that the sampling of test episodes alone would give, with 95% limits: more episodes would remove that part, "
+        "that the sampling of test episodes alone would give: more episodes would remove that part, "
         "and the rest comes from training."
     ]
     if paired:
         header += ["Paired SD", *(f"Seeds for {points}" for points in _POINTS)]
         opening.append(
-            "Paired SD is that of the difference from the baseline. With it, so many seeds would find a true "
-            f"difference of so many points {POWER:.0%} of the time, in one paired t-test at 5%. An SD from five seeds "
-            "can be out by a factor of two, and these counts by four."
+            "Paired SD is that of the difference from the baseline. The last columns are the seeds that would find a "
+            f"true difference of that many points {POWER:.0%} of the time, in one paired t-test at 5%. An SD from five "
+            "seeds can be out by a factor of two or three, and these counts by its square."
         )
     title = f"{dataset}: {task_name(task)}, {heading(cells[0].metric)} between seeds"
     return Table(title, " ".join([*opening, findings.captions[dataset, task]]), header, blocks)
@@ -63,9 +63,9 @@ def _points(sd: float) -> str:
     return "–" if math.isnan(sd) else f"{100 * sd:.2f}"
 
 
-def _share(spread: Spread) -> str | Marked:
+def _share(spread: Spread) -> list[str]:
     share, low, high = (f"{100 * value:.0f}" for value in spread[2:])
-    return "–" if math.isnan(spread.sampling_share) else Marked(share, aside=f"({low} to {high})")
+    return ["–", "–"] if math.isnan(spread.sampling_share) else [share, f"{low} to {high}"]
 
 
 def _needs(sd: float) -> list[str]:

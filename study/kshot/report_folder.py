@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 import kshot_reports
+from kshot.errors import InputError
 from kshot.store import Store, make_folder
 from kshot_reports.figures.chart import Chart
 from kshot_reports.findings import Findings
@@ -63,6 +64,9 @@ def write(findings: Findings, stores: list[Store], folder: Path) -> None:
         return (intact[png], intact[pdf]) if same else report.draw(chart)
 
     files = report.files(findings, drawn)
+    if all(folder != store.report for store in stores):
+        for path in (folder / name for name in files.keys() - old.files.keys() if (folder / name).exists()):
+            raise InputError(f"{path} is not kshot's, and would be overwritten. Choose another --out.")
     new.files = {name: _hash(content) for name, content in files.items()}
     # If this is cut short, the next one still knows every file as its own.
     write_text(folder / MANIFEST, _Manifest(files=old.files | new.files).model_dump_json())

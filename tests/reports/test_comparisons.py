@@ -69,7 +69,7 @@ def test_differences_are_scipys_and_one_table_is_one_family():
         f"| A | **+{100 * first['mean']:.2f} ± {100 * first.ci95:.2f}** ({math.ceil(1000 * first.p_holm) / 1000}) |"
         in text
     )
-    assert "closed-set accuracy, less B" in text
+    assert "closed-set accuracy, minus B" in text
     assert "this table's 4 tests" in text
 
 
@@ -105,8 +105,8 @@ def test_the_table_of_seeds_by_hand():
     details = [SeedDetails(s, {ACCURACY: [m - 0.1, m + 0.1] * 2}, {}, {}) for s, m in enumerate(means)]
     found = findings(row("A", means, details=lambda: details), row("B", [0.4, 0.51, 0.62]))
     assert frames.variance(found, profiles(found)).sampling_share[0] == pytest.approx(1 / 3)
-    assert "| A | 10.00 | 33 (1 to 100) | – |" in printed(found)
-    assert "| B | 11.00 | – | 1.00 | 128 | 34 | 10 | 5 |" in printed(found)
+    assert "| A | 10.00 | 33 | 1 to 100 | – |" in printed(found)
+    assert "| B | 11.00 | – | – | 1.00 | 128 | 34 | 10 | 5 |" in printed(found)
     assert frames.needs(found, 0.005).seeds_needed.tolist() == [34]
 
 

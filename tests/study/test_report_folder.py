@@ -78,6 +78,13 @@ def test_a_changed_study_leaves_the_report_that_a_new_folder_gets_and_the_users_
     assert not (fresh / "differences.csv").exists()
 
 
+def test_a_users_file_in_another_folder_is_not_overwritten(stored, tmp_path):
+    (tmp_path / "trials.csv").write_text("mine")
+    with pytest.raises(kshot.InputError, match=r"trials\.csv is not kshot's"):
+        kshot.report(stored, out=tmp_path)
+    assert ((tmp_path / "trials.csv").read_text(), (tmp_path / "index.html").exists()) == ("mine", False)
+
+
 def test_lost_details_make_the_report_incomplete_until_they_are_back(stored):
     whole, lost = contents(kshot.report(stored).folder), next((stored / "details").iterdir())
     lost.rename(stored / "elsewhere")
