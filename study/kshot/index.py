@@ -55,6 +55,7 @@ class ArmRecord(BaseModel):
     matched_shot: int | None  # of a method that is trained once for each number of test shots
     tests: list[AnyTest]
     settings: dict[str, Any]  # the winner's, once there is one
+    hierarchy_folder: str | None = None  # what `augmenter.hierarchy` is relative to, which may be an extended file's
     cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
     search: SearchRecord | None
     runs: list[str]  # result keys in the order of the study's seeds; none until the search has a winner

@@ -30,19 +30,40 @@ def study_files(entries: list[Entry]) -> list[StudyText]:
 def _shared(entry: Entry) -> dict[str, Any]:
     file = entry.index.file
     grid = {path: values for path, values in file["grid"].items() if paths.within(path, "test")}
-    sections = {"test": file["test"], "grid": grid, "seeds": list(entry.results), **entry.index.machine}
+    sections = {
+        "train": file["train"],
+        "test": file["test"],
+        "grid": grid,
+        "seeds": list(entry.results),
+        **entry.index.machine,
+    }
     return {key: value for key, value in sections.items() if value}
+
+
+def _own(entry: Entry) -> dict[str, Any]:
+    """A row's parts, and where its training departs from the study's. A method may not state what would do nothing."""
+    parts = {key: part for key, part in entry.arm.settings.items() if part}
+    train, backbone = parts.pop("train"), parts["backbone"]
+    idle: list[str] = []
+    if not train["episodes"] and (backbone["type"] == "identity" or backbone.get("fine_tune") is False):
+        idle += ["episodes", "validation"]
+    if "image_size" not in entry.dataset.settings:
+        idle += ["pretrain", "augment"]
+        del parts["backbone"]
+    if isinstance(file := paths.get(parts, keys := ["augmenter", "hierarchy"]), str):
+        folder = entry.arm.hierarchy_folder or entry.index.source
+        parts = paths.put(parts, keys, str(Path(folder, os.path.expanduser(file))))
+    shared = entry.index.file["train"]
+    own = {key: value for key, value in train.items() if key not in idle and value != shared.get(key)}
+    return parts | ({"train": own} if own else {})
 
 
 def _methods(group: list[Entry]) -> dict[str, dict[str, Any]]:
     """Each point of the grid, and each model of a shot-matched method, becomes a method with its row's label."""
     methods = {}
     for entry in group:
-        arm, settings = entry.arm, entry.arm.settings
-        if isinstance(file := paths.get(settings, keys := ["augmenter", "hierarchy"]), str):
-            settings = paths.put(settings, keys, str(Path(entry.index.source, os.path.expanduser(file))))
-        grid = {path: value for path, value in arm.grid.items() if not paths.within(path, "test")}
-        methods[label_of(arm.method, grid, arm.matched_shot)] = {key: part for key, part in settings.items() if part}
+        grid = {path: value for path, value in entry.arm.grid.items() if not paths.within(path, "test")}
+        methods[label_of(entry.arm.method, grid, entry.arm.matched_shot)] = _own(entry)
     half = _LONGEST_LABEL // 2
     labels = (label if len(label) <= 100 else f"{label[:half]}…{label[-half:]}" for label in methods)
     return dict(zip(distinct_names(labels), methods.values(), strict=True))

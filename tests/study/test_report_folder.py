@@ -10,7 +10,7 @@ import pytest
 import kshot
 from kshot import report_folder
 from kshot_reports import report
-from tests import helpers
+from tests import helpers, imagenet
 
 pytestmark = pytest.mark.usefixtures("lean")
 STORED = Path(__file__).parent / "formats/study-1"
@@ -113,6 +113,21 @@ def test_the_winners_give_every_row_again_from_nothing(study, tmp_path):
     for _, method, task, _, shot, metric, seed, value, sigma, alpha in first.seeds.itertuples(index=False):
         name = f"Matched for {shot}-shot" if method == "Matched" else names[2 + (alpha == 0.75)]
         assert values[name, task, shot, metric, seed, sigma] == value
+
+
+def test_the_winners_on_features_run_from_their_own_folder(tmp_path):
+    features, quick = imagenet.write_features(tmp_path / "f.npz"), {"episodes": 3, "way": 3, "shot": 2, "query": 2}
+    (tmp_path / "tree.csv").write_text("".join(f"kind{at % 3},{at}\n" for at in range(30)))
+    roy = {"type": "intra_class_transfer", "hierarchy": "tree.csv", "superclasses": 3, "regressor": False}
+    study = {
+        "datasets": {"f": {"type": "features", "path": features.name}},
+        "train": {"pretrain": True, "augment": {"flip": True}, "lr": 0.1} | quick,
+        "methods": {"Plain": {}, "OCML": {"head": "ocml"}, "Roy": {"augmenter": roy | {"n_aug": 4, "frozen": quick}}},
+        "test": {"tasks": "low_shot", "shot": 1, "draws": 2},
+        "seeds": 1,
+    }
+    first = helpers.run(helpers.save(study, tmp_path), tmp_path / "first")
+    assert helpers.run(first.folder / "winners.yaml", tmp_path / "again").seeds.equals(first.seeds)
 
 
 def test_each_data_set_has_its_own_winners_and_every_caption_its_facts(study, tmp_path):

@@ -22,7 +22,7 @@ def charts(rows: list[Row]) -> Iterator[Chart]:
         where = f"{row.label}, in the first {shape_name(shown.cell)} test of seed {shown.seed}"
         caption = f"{where}: real, seed and generated features, on the plane that best holds these classes' means."
         keys = [Key(kind, None, look) for kind, look in _LOOKS.items()]
-        keys += [Key(label, at, "dots") for at, label in enumerate(shown.clouds)]
+        keys += [Key(label, at) for at, label in enumerate(shown.clouds)]
         yield Chart(f"{name} generated", caption, [_features(shown)], keys, _HEIGHT)
         if shown.superclasses:
             caption = f"{where}: class means by superclass, on their two principal axes. Stars are few-shot classes."
