@@ -11,6 +11,7 @@ import kshot
 from kshot import report_folder
 from kshot_reports import report
 from tests import helpers, imagenet
+from tests.trainables import cases
 
 pytestmark = pytest.mark.usefixtures("lean")
 STORED = Path(__file__).parent / "formats/study-1"
@@ -128,6 +129,12 @@ def test_the_winners_on_features_run_from_their_own_folder(tmp_path):
     }
     first = helpers.run(helpers.save(study, tmp_path), tmp_path / "first")
     assert helpers.run(first.folder / "winners.yaml", tmp_path / "again").seeds.equals(first.seeds)
+
+
+def test_the_winners_on_a_fixed_backbone_run_and_no_caption_says_that_it_trained(study, tmp_path):
+    first = helpers.run(study | {"backbone": cases.tiny_timm()}, tmp_path / "first")
+    assert helpers.run(first.folder / "winners.yaml", tmp_path / "again").seeds.equals(first.seeds)
+    assert "Each seed draws its own 20 test episodes" in (first.folder / "tables.md").read_text()
 
 
 def test_each_data_set_has_its_own_winners_and_every_caption_its_facts(study, tmp_path):

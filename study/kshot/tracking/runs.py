@@ -74,7 +74,7 @@ def _setting(store: Store, index: Index, arm: ArmRecord, trial: TrialRecord | No
     params = {"dataset": arm.dataset, "method": arm.method} | settings
 
     metrics: list[tuple[str, float, int]] = []
-    printed = {}  # MLflow shows a mean and its interval only as two numbers far apart
+    printed: dict[str, str] = {}  # MLflow shows a mean and its interval only as two numbers far apart
     for metric in results[0].metrics if state == "complete" else ():
         mean, ci95 = interval([result.metrics[metric] for result in results])
         metrics.append((f"{split}/{metric}/mean", mean, 0))
