@@ -97,6 +97,7 @@ class Campaign:
     def record(self) -> ArmRecord:
         arm = self.arm
         method = arm.method(self.params if self.finals else arm.space.corners[0])
+        folder = arm.recipe.folder_of("augmenter", "hierarchy")
         return ArmRecord(
             dataset=arm.source.label,
             method=arm.recipe.label,
@@ -107,6 +108,7 @@ class Campaign:
             cells=arm.cells(method),
             search=self._search_record(),
             runs=[job.key for job in self.finals],
+            hierarchy_folder=str(folder.absolute()) if arm.superclasses(method) else None,
         )
 
     def _search_record(self) -> SearchRecord | None:
