@@ -9,7 +9,8 @@ from kshot_reports.findings import Findings
 from kshot_reports.table import Line, Marked, Section, Table, marked
 from kshot_reports.words import distinct_names, slug
 
-_MOST_LINES = 32  # a float must fit on one page, with its caption
+_LINES_ON_A_PAGE = 46  # a float must fit on one
+_FEWEST_LINES = 10
 _MOST_COLUMNS = 8
 _MOST_FLOATS = 16  # LaTeX stops if too many wait for a page
 _LONGEST_LINE = 48  # of words in a cell
@@ -71,19 +72,20 @@ def _pieces(table: Table) -> Iterator[Table]:
     """Tables that each fit a page. All have the columns of words."""
     numbers = [at for at in range(len(table.header)) if at not in table.left]
     lines = [(name, line) for name, block in table.blocks for line in block]
+    room = _LINES_ON_A_PAGE - len(table.caption) // 50 - sum(1 + len(note) // 80 for note in table.notes)
     for first in range(0, len(numbers) or 1, _MOST_COLUMNS):
         columns = sorted([*table.left, *numbers[first : first + _MOST_COLUMNS]])
         left = tuple(at for at, column in enumerate(columns) if column in table.left)
-        for blocks in _pages([(name, [line[at] for at in columns]) for name, line in lines]):
+        for blocks in _pages([(name, [line[at] for at in columns]) for name, line in lines], room):
             yield replace(table, header=[table.header[at] for at in columns], blocks=blocks, left=left)
             table = replace(table, title=table.title.removesuffix(" (continued)") + " (continued)")
 
 
-def _pages(lines: list[tuple[str | None, Line]]) -> Iterator[list[tuple[str | None, list[Line]]]]:
+def _pages(lines: list[tuple[str | None, Line]], room: int) -> Iterator[list[tuple[str | None, list[Line]]]]:
     blocks: list[tuple[str | None, list[Line]]] = []
     height = 0
     for name, line in lines:
-        if height >= _MOST_LINES:
+        if height >= max(room, _FEWEST_LINES):
             yield blocks
             blocks, height = [], 0
         if not blocks or blocks[-1][0] != name:
@@ -108,7 +110,7 @@ def _float(table: Table, label: str, warning: str) -> str:
         return " & ".join(map(_entry, entries)) + r" \\"
 
     title, columns = escape(table.title), "".join("l" if at in table.left else "r" for at in range(len(table.header)))
-    caption = escape(" ".join([warning, table.caption, *table.notes]))
+    caption = escape(" ".join([warning, table.caption]))
     lines = [r"\begin{table}[tbp]", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"]
     lines += [rf"\caption[{{{title}}}]{{{title}. {caption}}}", rf"\label{{tab:{label}}}\medskip"]
     lines += [rf"\sbox0{{\begin{{tabular}}{{{columns}}}", r"\toprule", line([*table.header])]
@@ -116,4 +118,6 @@ def _float(table: Table, label: str, warning: str) -> str:
         lines += [r"\midrule"]
         lines += [rf"\multicolumn{{{len(columns)}}}{{l}}{{\emph{{{escape(name)}}}}} \\"] if name else []
         lines += map(line, block)
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}}%", _FIT, r"\end{table}", ""])
+    lines += [r"\bottomrule", r"\end{tabular}}%", _FIT]
+    lines += [r"\par\smallskip\raggedright\scriptsize"] if table.notes else []
+    return "\n".join([*lines, *(rf"{escape(note)}\par" for note in table.notes), r"\end{table}", ""])

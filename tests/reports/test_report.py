@@ -108,7 +108,9 @@ def test_any_character_compiles(tmp_path):
 @needs_latex
 def test_many_long_and_wide_tables_fit_their_pages_and_lose_no_number(tmp_path):
     lines = [[f"Method {m} " + "word " * 12 * (m < 3), *(f"{m}.{c:02} ± 10.00" for c in range(20))] for m in range(90)]
-    large = Table("Large", "A caption. " * 60, ["Method", *map(str, range(20))], [("block", lines)])
+    large = Table(
+        "Large", "A caption. " * 60, ["Method", *map(str, range(20))], [("block", lines)], ["A note. " * 30] * 5
+    )
     small = Table("Small", "", ["Method", "Accuracy"], [(None, [["A", "1"]])])
     code = latex.render(findings(), [Section("", [large, *[small] * 70])])
     text, log = compiled(code.encode(), tmp_path, "booktabs,graphicx")
