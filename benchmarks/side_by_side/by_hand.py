@@ -16,7 +16,7 @@ from benchmarks.side_by_side.work import Accuracies, Work
 from kshot_trainables.augmentation import Augmentation, augment, to_unit
 from kshot_trainables.hardware import Machine, keep_freed_memory
 
-_IMAGES_IN_A_BATCH, _EPISODES_IN_A_BATCH = 16, 10  # the fastest of those tried
+_IMAGES_IN_A_BATCH, _EPISODES_IN_A_BATCH = 64, 5  # the fastest of those tried
 
 
 def _decoded(work: Work, split: str) -> np.ndarray:
