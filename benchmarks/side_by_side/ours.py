@@ -91,7 +91,7 @@ def study_arguments(work: Work) -> list[str]:
     search = {"sampler": "grid", "trials": len(shared.RATES), "seeds": shared.SEARCH_SEEDS, "episodes": episodes}
     study = {
         "datasets": {"mini": {"type": "mini_imagenet", "path": work.data}},
-        "train": _train(work, work.episodes) | {"validation": {"count": 1, "maximize": metric}},
+        "train": _train(work, work.episodes) | {"validation": {"count": 1}},
         "methods": {"ProtoNet": {"head": _HEAD}},
         "test": {"way": work.way, "shot": shared.SHOTS, "query": work.query, "episodes": shared.TEST_EPISODES},
         "seeds": shared.SEEDS,

@@ -47,14 +47,15 @@ class Outlook:
             run = self.schedule.taken.get(job.key)
             trains = not trained and job.training_key not in counted
             counted.add(job.training_key)
-            left = work.scoring(job) + (work.training(job) - (run.work if run else 0) if trains else 0)
+            left = work.scoring(job) + (work.training(job) if trains else 0)
             if trains and (key := job.pretraining_key) and key not in counted:
                 counted.add(key)
                 left += work.pretraining(job) if run or not self.cache.path("pretrain", key).exists() else 0
-            for table, embedding in work.shared_tables(job).items():
+            for table, embedding in work.tables(job).items():
                 left += embedding if table not in counted and not self.cache.table_path(table).exists() else 0
                 counted.add(table)
-            return Piece(max(left, 0), trains)
+            # Until its first stage is stored, all that a run has done is part of `left`.
+            return Piece(max(left - (run.work if run and (trains or not job.method.trains) else 0), 0), trains)
 
         pieces: dict[Campaign, list[Piece]] = {campaign: [] for campaign in self.schedule.campaigns}
         for run in [*self.schedule.taken.values(), *self.schedule.waiting.values()]:
@@ -62,7 +63,7 @@ class Outlook:
         for campaign, planned in pieces.items():
             for count, samples in zip(campaign.runs_to_come(), self._samples[campaign], strict=True):
                 if count and campaign.arm.searches_training:
-                    typical = statistics.fmean(work.training(jobs[0]) + work.scoring(jobs[0]) for jobs in samples)
+                    typical = statistics.fmean(work.after_pretraining(jobs[0]) for jobs in samples)
                     if len({jobs[0].pretraining_key for jobs in samples}) > 1:
                         typical += statistics.fmean(work.pretraining(jobs[0]) for jobs in samples)
                     planned += [Piece(typical, trains=True)] * count

@@ -71,9 +71,7 @@ class Display:
 def _render(now: Snapshot) -> Group:
     rows = Table.grid(padding=(0, 1))
     for run in now.running[:_RUNS_SHOWN]:
-        bar = ProgressBar(
-            work.pretraining(run.job) + work.training(run.job) + work.scoring(run.job), run.work, width=12
-        )
+        bar = ProgressBar(work.pretraining(run.job) + work.after_pretraining(run.job), run.work, width=12)
         rows.add_row(" ", bar, Text(run.name, no_wrap=True, overflow="ellipsis"))
     if hidden := now.running[_RUNS_SHOWN:]:
         rows.add_row("", "", f"and {len(hidden)} more")

@@ -12,7 +12,7 @@ from kshot_spaces.search import Memory
 from kshot_trainables.job import Job
 from kshot_trainables.result import Result
 from kshot_trainables.stage_cache import Stage, StageCache
-from kshot_trainables.work import shared_tables
+from kshot_trainables.work import tables
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Schedule:
         return self._release(job.key)
 
     def take(self) -> Job | None:
-        """The next job, if any can start now. One whose backbone another is training waits, and then reuses it."""
+        """The next job, if any can start now. One whose stage another is computing waits, and then reuses it."""
         for key, run in self.waiting.items():
             if not any(self._would_repeat(run.job, other.job) for other in self.taken.values()):
                 self.taken[key] = self.waiting.pop(key)
@@ -92,8 +92,9 @@ class Schedule:
         def lacks(stage: Stage, key: str) -> bool:
             return not self.cache.path(stage, key).exists()
 
-        tables = shared_tables(job).keys() & shared_tables(other).keys()
-        if any(not self.cache.table_path(key).exists() for key in tables):
+        kept = not (job.data.features or job.method.head.reads_maps)
+        alike = kept and (job.shares_features or job.training_key == other.training_key)
+        if alike and any(not self.cache.table_path(key).exists() for key in tables(job).keys() & tables(other).keys()):
             return True
         shared, end = job.backbone_keys & other.backbone_keys, job.method.train.episodes
         if not shared:

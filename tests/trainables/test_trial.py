@@ -103,6 +103,13 @@ def test_each_test_image_is_embedded_once(data, tmp_path, monkeypatch):
     assert embedded == [data.splits["val"].images] * 4 + [data.splits["test"].images]  # and at each checkpoint
 
 
+def test_a_single_checkpoint_is_not_validated(data, tmp_path, monkeypatch):
+    embedded, fill = [], evaluation.fill
+    monkeypatch.setattr(evaluation, "fill", lambda table, *args: embedded.append(len(table)) or fill(table, *args))
+    assert cases.result_of(cases.job(data, None, {"validation": {"count": 1}}), tmp_path).chosen_episode == 8
+    assert embedded == [data.splits["test"].images]
+
+
 @pytest.mark.parametrize("precision", ["float32", "bf16"])
 def test_threads_change_no_bit_of_the_features(precision, data, tmp_path, monkeypatch):
     monkeypatch.setattr(evaluation, "_PIXELS_IN_A_BATCH", {"cpu": 20 * 16**2})

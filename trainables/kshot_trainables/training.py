@@ -114,7 +114,7 @@ class Trainer:
         train = method.train
         model = Model(method.in_training(), dimensions, seed, machine.torch_device, pretrained)
         sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed), fewest=0)
-        selection = Selection(train, validation_images, seed) if validation_images else None
+        selection = Selection(train, validation_images, seed) if validation_images and train.chooses else None
         return cls(model, machine, images, sampler, train, train.episodes, train.augment, selection)
 
     @classmethod

@@ -59,3 +59,8 @@ class Train(Optimisation):
         """The evenly spaced steps at which the model is validated, ending with the last."""
         count = min(self.validation.count, max(self.episodes, 1))
         return [self.episodes * point // count for point in range(1, count + 1)]
+
+    @property
+    def chooses(self) -> bool:
+        """With one checkpoint there is no choice, and the validation images are not embedded for it."""
+        return len(self.checkpoints()) > 1

@@ -111,23 +111,22 @@ def pretraining(job: Job) -> float:
     return train.pretrain.epochs * _pixels(job, images) * _TRAINING_A_PIXEL if train.pretrain else 0
 
 
-def _tested(job: Job) -> set[SplitName]:
-    return {split for test in job.tests for split in job.splits_for(test)}
-
-
-def _reads_training(job: Job) -> bool:
-    return bool(fitting(job)) or any(isinstance(test, ProtocolTest) for test in job.tests)
-
-
-def shared_tables(job: Job) -> dict[str, float]:
-    """The features of a fixed backbone that a job reads, by key. All jobs embed them once between them."""
-    if not job.shares_features:
-        return {}
-    method, splits = job.method, _tested(job)
+def _embedded(job: Job) -> set[SplitName]:
+    """The splits whose features it reads once the backbone is trained."""
+    method, splits = job.method, {split for test in job.tests for split in job.splits_for(test)}
     calibration = method.rejector.calibration if method.rejector else "none"
-    splits |= {method.train.classes} if _reads_training(job) or calibration == "training" else set()
-    splits |= {method.held_out} if fitting(job) or calibration == "validation" else set()
-    return {job.embed_key(0, split): embedding(job, split) for split in splits}
+    if fitting(job) or calibration == "training" or any(isinstance(test, ProtocolTest) for test in job.tests):
+        splits.add(method.train.classes)
+    if fitting(job) or calibration == "validation":
+        splits.add(method.held_out)
+    return splits
+
+
+def tables(job: Job) -> dict[str, float]:
+    """Its embeddings by key, which jobs that share a backbone do once between them."""
+    train = job.method.train
+    kept = {"val"} if job.method.trains and train.chooses and not job.pilot else set()  # from the chosen checkpoint
+    return {job.embed_key(train.episodes, split): embedding(job, split) for split in _embedded(job) - kept}
 
 
 def training(job: Job) -> float:
@@ -135,13 +134,16 @@ def training(job: Job) -> float:
     train = job.method.train
     if not job.method.trains:
         return 0
-    testing = 0 if job.shares_features else sum(embedding(job, split) for split in _tested(job) - {"val"})
     episodes = train.episodes * (2 if job.pilot else 1)
-    return episodes * step(job) + len(train.checkpoints()) * validation(job) + testing
+    return episodes * step(job) + train.chooses * len(train.checkpoints()) * validation(job)
 
 
 def scoring(job: Job) -> float:
-    """All the rest."""
-    embeds = _reads_training(job) and not job.shares_features
-    fit = fitting(job) + (embedding(job, job.method.train.classes) if embeds else 0)
-    return (len(job.rungs) + 1) * (fit + sum(evaluation(job, test) for test in job.tests))
+    """All the rest. A rung's training features are not kept."""
+    again = embedding(job, job.method.train.classes) if fitting(job) and not job.shares_features else 0
+    return len(job.rungs) * again + (len(job.rungs) + 1) * (fitting(job) + sum(evaluation(job, t) for t in job.tests))
+
+
+def after_pretraining(job: Job) -> float:
+    """If it shares nothing."""
+    return training(job) + sum(tables(job).values()) + scoring(job)
