@@ -122,7 +122,8 @@ class Mirror:
         for group in [*(f"{folder}/*" for folder in _FOLDERS), _INDEX]:
             names = (path.relative_to(root).as_posix() for path in root.glob(group) if path.is_file())
             _each(self._send_file, [name for name in names if _OURS.fullmatch(name)])
-        for name in [name for name in self._sent if name.startswith(_FOLDERS[0]) and not (root / name).exists()]:
+        passing = _FOLDERS[0], "report/"  # what has gone from these would come back stale
+        for name in [name for name in self._sent if name.startswith(passing) and not (root / name).exists()]:
             self.client.delete_object(Bucket=self.bucket, Key=self.prefix + name)
             del self._sent[name]
 

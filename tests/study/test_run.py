@@ -203,4 +203,7 @@ def test_jobs_wait_for_a_shared_backbone_and_then_run_side_by_side(study, tmp_pa
     first = schedule.take()
     assert schedule.take() is None
     list(run_trial(first, tmp_path))
-    assert [schedule.take().method.head.type for _ in range(2)] == ["cosine", "linear"]
+    second = schedule.take()
+    assert schedule.take() is None  # both read the training classes' features
+    list(run_trial(second, tmp_path))
+    assert [job.method.head.type for job in (second, schedule.take())] == ["cosine", "linear"]
