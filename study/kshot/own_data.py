@@ -47,7 +47,8 @@ def adopt(document: Document, data: Path | None) -> bool:
 def fit(document: Document, file: StudyFile, data: Path | None) -> StudyFile:
     """What `--set` has named stays as it is."""
     (label, dataset), *others = sources.located(document, file, data).items()
-    if others or file.test.protocol or (isinstance(dataset, Benchmark) and dataset.absent):
+    to_come = isinstance(dataset, Benchmark) and (dataset.absent or getattr(dataset, "download", False))
+    if others or file.test.protocol or to_come:
         return file
     with document.blame("datasets", label):
         contents = dataset.scan()

@@ -112,7 +112,11 @@ def _say_what_was_found(source: Source) -> None:
         )
     if duplicates := contents.library.duplicates:
         what = "example" if source.data.features else "image file"
-        log.warning("%s: found %s whose bytes are those of another.", label, count(duplicates, what))
+        log.warning(
+            "%s: found %s whose bytes are those of another. `kshot data check` names any in two splits.",
+            label,
+            count(duplicates, what),
+        )
 
 
 def _could_be_a_data_set(path: Path) -> bool:
