@@ -165,3 +165,13 @@ def test_a_check_shows_data_that_a_study_would_refuse(photos):
     assert data_check.check(photos, None, {"resplit": True}, None).usable
     with pytest.raises(kshot.InputError, match="Did you mean 'resplit'"):
         data_check.check(photos, None, {"respilt": True}, None)
+
+
+def test_the_command_exits_2_on_data_that_a_study_would_refuse(photos, tmp_path):
+    assert kshot.check_data(photos).usable
+    write(photos / "val/val1/1.png", "")
+    ended = helpers.command("data", "check", "photos", cwd=tmp_path)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (2, False)
+    assert "144 images in 18 classes" in ended.stdout
+    assert "1 of 144 images cannot be read" in ended.stderr
+    assert Image.open(tmp_path / "contact-sheet.png").width > 1000
