@@ -79,7 +79,7 @@ def pack(store: Store, choice: Choice) -> Path:
     with hardware.repeatable(machine.device), _without_its_gpu(job, root) if moved else _as_it_ran(job, root) as stages:
         model, table = _done(stages.fitted()), _done(thresholds.calibrate(stages))
         scorer = Scorer(model, job.method, machine, dataset.preprocessing, table)
-        model_file.write(path, scorer, job.dimensions, job.machine, provenance)
+        model_file.write(path, scorer, job, provenance)
     return path
 
 

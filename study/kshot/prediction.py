@@ -32,7 +32,8 @@ Place = str | os.PathLike[str]
 Pictures = Place | Iterable[Place]  # image files, or folders of them
 Support = Place | Mapping[str, Pictures]
 
-COLUMNS = ["path", "label", "score", "unknown"]
+_COLUMNS = ["path", "label", "score", "unknown"]
+_FEW_CLASSES = 5
 
 
 @contextmanager
@@ -93,10 +94,14 @@ class Predictor:
             )
         self.scorer.check_size(shots)
         log.info("Using %s, with %s.", self, support)
-        if not table:
+        if not (table and method.rejector):
             log.warning("It %s, so `unknown` is empty.", "only ranks" if method.rejector else "has no rejector")
-        elif method.rejector and method.rejector.calibration == "validation" and way > (most := table[-1].way):
-            log.warning("The threshold is that for %d classes, the most for which it was calibrated.", most)
+            return
+        on_validation = method.rejector.calibration == "validation"
+        if (on_validation or method.rejector.type == "posterior") and 0 < self.card.held_out_classes < _FEW_CLASSES:
+            log.warning("It was calibrated on only %d classes, so `unknown` is rough.", self.card.held_out_classes)
+        elif on_validation and way > table[-1].way:
+            log.warning("The threshold is that for %d classes, the most for which it was calibrated.", table[-1].way)
 
 
 def open_file(path: Path, parts: Path | None) -> Predictor:
@@ -172,7 +177,7 @@ def check_csv(path: Path) -> None:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Name one with --csv, or leave that out to print the rows.")
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if file.readline(100).strip() not in ("", ",".join(COLUMNS)):
+            if file.readline(100).strip() not in ("", ",".join(_COLUMNS)):
                 raise InputError(f"{path} is not kshot's, and would be overwritten. Choose another --csv.")
 
 

@@ -70,7 +70,7 @@ def test_the_wheel_holds_every_file_of_the_packages_and_their_types(wheel):
     assert packed >= {"kshot/study.schema.json", *(f"{Path(package).name}/py.typed" for package in PACKAGES)}
 
 
-def test_the_quickstart_runs_on_ray_among_the_users_own_modules(scripts, folder):
+def test_the_quickstart_runs_among_the_users_own_modules(scripts, folder):
     small = [
         "train.episodes=4",
         "search=null",
@@ -79,7 +79,7 @@ def test_the_quickstart_runs_on_ray_among_the_users_own_modules(scripts, folder)
         "seeds=1",
         "methods={A: {}}",
     ]
-    call(scripts / "kshot", "run", "quickstart", "--workers=1", *(f"--set={change}" for change in small), cwd=folder)
+    call(scripts / "kshot", "run", "quickstart", "--runner=local", *(f"--set={change}" for change in small), cwd=folder)
     assert (folder / "runs/quickstart/report/index.html").exists()
 
 
@@ -89,12 +89,21 @@ from pathlib import Path
 
 import kshot
 from kshot.runners.private_ray import private_ray, scratch_folder
+from kshot_reports import figures
 
+figures.charts = lambda *_: []  # they take seconds
 assert Path(kshot.__file__).is_relative_to(sys.prefix)
 small = {"train.episodes": 4, "test.episodes": 10, "seeds": 1, "search.space": {"head.p": [1, 2]}}
+FROZEN = {
+    "datasets": {"digits": {"type": "digits:Digits", "per_class": 10, "image_size": 8}},
+    "backbone": {"type": "counting:Pixels", "log": str(Path("embedded").absolute())},
+    "methods": {"Cosine": {"head": "cosine"}},
+    "test": {"way": 2, "shot": 1, "query": 3, "episodes": 10},
+    "seeds": 4,
+}
 
 # The user's Ray is started as kshot's own is, so that it too stays on loopback.
-with scratch_folder() as scratch, private_ray(Path(scratch), 1, 0):
+with scratch_folder() as scratch, private_ray(Path(scratch), 2, 0):
     import mlflow, ray
 
     @ray.remote(num_cpus=0)
@@ -106,20 +115,43 @@ with scratch_folder() as scratch, private_ray(Path(scratch), 1, 0):
     mlflow.set_tracking_uri("sqlite:///mine.db")
     with mlflow.start_run() as run:
         first = kshot.run("study.yaml", set=small, progress=False)
-        second = kshot.run("study.yaml", set=small | {"seeds": 2}, progress=False)
+        second = kshot.run(FROZEN, progress=False)
         assert mlflow.active_run().info.run_id == run.info.run_id
         assert not mlflow.get_run(run.info.run_id).data.metrics
     assert ray.get(mine.answer.remote()) == 42
-    assert len(mlflow.search_runs(experiment_names=["own-method"], filter_string="tags.kshot.level = 'seed'")) == 6
+    assert len(mlflow.search_runs(experiment_names=["own-method"], filter_string="tags.kshot.level = 'seed'")) == 3 + 1
 
 assert first.complete and second.complete
-assert second.seeds.query("seed == 0").value.tolist() == first.seeds.value.tolist()
-assert sorted(second.trials["head.p"]) == [1, 2]
+assert sorted(first.trials["head.p"]) == [1, 2]
+assert sum(map(int, Path("embedded").read_text().split())) == 10 * 10  # each image once, with two workers
+"""
+COUNTING = """
+import time
+import torch
+from kshot_trainables.parts import Backbone, BackboneSettings, ClassVar
+
+class Pixels(Backbone):
+    class Settings(BackboneSettings):
+        fixed: ClassVar[bool] = True
+        log: str
+
+    def __init__(self, settings, dimensions):
+        super().__init__(settings, dimensions)
+        self.blocks, self.pool = torch.nn.ModuleList(), torch.nn.Flatten()
+
+    def activations(self, images):
+        if images.any():
+            time.sleep(0.5)  # long enough for another worker to start on the same images
+            with open(self.settings.log, "a") as file:
+                print(len(images), file=file)
+        return [images]
 """
 
 
-def test_the_worked_example_runs_twice_in_a_script_that_has_ray_and_mlflow_open(scripts, folder):
+def test_own_parts_and_data_run_on_the_workers_of_a_script_that_has_ray_and_mlflow_open(scripts, folder):
     shutil.copytree(ROOT / "examples/own-method", folder, dirs_exist_ok=True)
+    shutil.copy(ROOT / "examples/own-data/digits.py", folder)
+    (folder / "counting.py").write_text(COUNTING)
     (folder / "script.py").write_text(SCRIPT)
     call(scripts / "python", "script.py", cwd=folder)
     assert "Mine" in (folder / "runs/own-method/report/tables.md").read_text()

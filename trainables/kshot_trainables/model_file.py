@@ -15,6 +15,7 @@ from kshot_trainables import randomness, software
 from kshot_trainables.data.decoding import Preprocessing
 from kshot_trainables.files import atomic
 from kshot_trainables.hardware import Machine
+from kshot_trainables.job import Job
 from kshot_trainables.method import Method
 from kshot_trainables.model import Model
 from kshot_trainables.parts import Dimensions
@@ -46,6 +47,7 @@ class Card(BaseModel):
     machine: Machine
     preprocessing: Preprocessing
     thresholds: tuple[Threshold, ...]
+    held_out_classes: int = 0  # on which it was calibrated
     software: dict[str, str]
 
     @property
@@ -56,15 +58,15 @@ class Card(BaseModel):
         return list(dict.fromkeys(name for name in names if isinstance(name, str) and ":" in name))
 
 
-def write(path: Path, scorer: Scorer, dimensions: Dimensions, machine: Machine, provenance: Provenance) -> None:
-    """`machine` is the study's."""
+def write(path: Path, scorer: Scorer, job: Job, provenance: Provenance) -> None:
     card = Card(
         provenance=provenance,
         settings=scorer.method.document() | {"backbone": scorer.method.backbone.content()},
-        dimensions=dimensions,
-        machine=machine,
+        dimensions=job.dimensions,
+        machine=job.machine,
         preprocessing=scorer.preprocessing,
         thresholds=scorer.thresholds,
+        held_out_classes=job.data.splits[job.method.held_out].classes,
         software=software.versions(),
     )
     tensors = scorer.model.state_dict() | _probe(scorer)

@@ -20,7 +20,9 @@ _PIXELS_IN_A_BATCH = {"cpu": 2**18, "cuda": 2**23}
 
 class TimmSettings(BackboneSettings):
     has_blocks: ClassVar[bool] = False
+    # For estimates, every model counts as ResNet-18.
     relative_time: ClassVar[float] = 2.5
+    pooled_features: ClassVar[int] = 512
 
     model: str = "resnet18.a1_in1k"
     weights: Path | None = None
