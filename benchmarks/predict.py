@@ -7,6 +7,7 @@ them, then ten times as many. Conv64 sees them at 84 px. `timm` is ResNet-18 at 
 """
 
 import argparse
+import logging
 import os
 import subprocess
 import sys
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("images", type=int, nargs="?", help="default: 200, or 20 with timm")
     parser.add_argument("--backbone", choices=["conv64", "timm"], default="conv64")
     options = parser.parse_args()
+    logging.getLogger("kshot").setLevel(logging.ERROR)  # the toy study has too few classes to calibrate well
     small = options.images or (20 if options.backbone == "timm" else 200)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

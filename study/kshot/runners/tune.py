@@ -203,6 +203,7 @@ def run(driver: Dispatcher, allocation: Allocation, scratch: Path, *, several_no
                 name=scratch.name,
                 storage_path=str(scratch),
                 verbose=0,
+                progress_reporter=tune.CLIReporter(),  # in a notebook, the default one erases the cell's output
                 callbacks=[_Listener(searcher), _Silent()],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
