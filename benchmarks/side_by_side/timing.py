@@ -36,7 +36,7 @@ def run(commands: list[list[str]], work: Work, cache: Path, watch: Callable[[int
     """Side by side, in seconds. `cache` is where kshot remembers the hashes of files."""
     cores = sorted(os.sched_getaffinity(0))[-work.cores :]
     path = os.pathsep.join(filter(None, [str(_ROOT), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path, "XDG_CACHE_HOME": str(cache), "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"PYTHONPATH": path, "KSHOT_HASH_CACHE": str(cache), "OMP_NUM_THREADS": "1"}
     with (log := Path(work.scratch, "log")).open("w") as output, contextlib.ExitStack() as undo:
         options = {"cwd": work.scratch, "env": environment, "stdout": output, "stderr": output}
         started, processes = time.perf_counter(), []
