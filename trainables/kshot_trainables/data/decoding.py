@@ -2,14 +2,15 @@
 
 import io
 import math
+import struct
 import threading
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from kshot_trainables.data import cores, damage, hashing
 from kshot_trainables.data.splits import Pixels
@@ -24,8 +25,18 @@ MOST_PIXELS = 120_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _A_CAMERAS_PIXELS, _OVERSAMPLING = 4_000_000, 4
 _LONGEST_STRIP = 20
+_WHITE_IS_ZERO = 0
 _PIXELS_OF_A_GIANT, _one_giant_at_a_time = 25_000_000, threading.Lock()
 _TOO_LARGE = f"it is past the limit of {MOST_PIXELS // 10**6} megapixels"
+_TO_UPRIGHT = {  # for each orientation of EXIF
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Task(NamedTuple):
@@ -93,7 +104,6 @@ class Preprocessing(Settings):
             # JPEG can skip the detail that resizing would discard.
             image.draft(None, (_OVERSAMPLING * self.image_size,) * 2)
         with _one_giant_at_a_time if image.width * image.height > _PIXELS_OF_A_GIANT else nullcontext():
-            ImageOps.exif_transpose(image, in_place=True)
             image = self._square(_plain(image, task.box, "RGB" if self.channels == 3 else "L"))
         return np.frombuffer(image.tobytes(), np.uint8).reshape(self.shape)
 
@@ -130,12 +140,36 @@ def _open(task: Task) -> Image.Image:
         raise ValueError(damage.of_content(content) or ("HEIC is not read" if heic else "it is no image")) from None
 
 
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` also writes the tags anew, and fails on a camera's odd ones."""
+    image.load()  # which turns a TIFF, and finds tags that follow a PNG's pixels
+    with suppress(SyntaxError, struct.error):  # viewers show an image with broken tags as it is stored
+        return _TO_UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _from_deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, and above 8 bits it leaves a TIFF's depth and polarity to the caller."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    grey = (values >> (tags.get(ExifTags.Base.BitsPerSample, [16])[0] - 8)).astype(np.uint8)
+    if values.any() and not grey.any():
+        raise ValueError(f"its values end at {values.max()}, which is black at its depth of more than 8 bits")
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
 def _plain(image: Image.Image, box: Box | None, mode: str) -> Image.Image:
-    """Eight bits a channel, and opaque."""
+    """Upright, eight bits a channel, and opaque."""
+    turn = _turn(image)
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # Pillow's own conversion clips at 255
+        image = _from_deep_grey(image)
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no standard range")
+    if turn is not None:
+        image = image.transpose(turn)
     if box:
         if box[0] + box[2] > 2 * image.width or box[1] + box[3] > 2 * image.height:
             raise ValueError("its box lies outside it, so it has been resized or cropped already")
@@ -149,8 +183,7 @@ def _plain(image: Image.Image, box: Box | None, mode: str) -> Image.Image:
 
 def as_array(image: Image.Image) -> Pixels:
     """Upright and in 8-bit colour, at its own size."""
-    upright = ImageOps.exif_transpose(image)
-    return np.asarray(_plain(upright, None, "L" if image.mode in ("1", "L") else "RGB"))
+    return np.asarray(_plain(image, None, "L" if image.mode in ("1", "L") else "RGB"))
 
 
 def _cause(error: Exception) -> str:
