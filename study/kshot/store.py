@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from kshot.errors import InputError
 from kshot.index import Index
+from kshot_trainables.data.images import STUDY_MARK
 from kshot_trainables.files import PARTIAL, atomic, write_text
 from kshot_trainables.result import Details, Result
 
@@ -25,7 +26,6 @@ log = logging.getLogger("kshot")
 
 M = TypeVar("M", bound=BaseModel)
 
-_MARK = ".kshot"  # says whose the folder is, even if study.json is damaged
 _SECONDS_TO_COUNT_AS_LEFT = 3600
 
 
@@ -112,7 +112,7 @@ class Store:
     def hold(self) -> Iterator[None]:
         """Be the folder's one writer. The system frees the lock however the process ends."""
         in_the_way = [path for path in (self._index, self.report, self.database) if path.exists()]
-        if in_the_way and not (self.folder / _MARK).exists() and not self.stored_index():
+        if in_the_way and not (self.folder / STUDY_MARK).exists() and not self.stored_index():
             raise InputError(f"{in_the_way[0]} is not kshot's, and would be overwritten. Choose another --out.")
         make_folder(self.folder, "--out")
         lock = FileLock(self.folder / ".lock", timeout=0)
@@ -123,7 +123,7 @@ class Store:
             who = f"process {owner.pid} on {owner.host}" if owner else "another command"
             raise InputError(f"{self.folder} is in use by {who}. Wait for it, or choose another --out.") from None
         try:
-            (self.folder / _MARK).touch()
+            (self.folder / STUDY_MARK).touch()
             self._sweep()
             me = psutil.Process()
             owner = _Owner(host=socket.gethostname(), pid=me.pid, started=me.create_time())

@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import transforms
 
 from kshot_trainables.data import cache, cores, decoding, images
@@ -43,6 +43,53 @@ def test_a_cameras_jpeg_is_upright_and_near_its_full_decoding(tmp_path):
     assert np.abs(Preprocessing(image_size=32).decode([str(tmp_path / "a.jpg")])[0].astype(int) - full).mean() < 1
 
 
+GREY = PICTURE[..., 0]
+DEEP = Image.fromarray(GREY.astype(np.uint16) * 257)
+
+
+def grey_of(path):
+    return Preprocessing(image_size=64, channels=1).decode([str(path)])[0, ..., 0]
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize(("name", "image"), [("a.png", DEEP), ("a.tif", DEEP), ("a.tif", Image.fromarray(GREY))])
+def test_each_orientation_is_pillows(orientation, name, image, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(GREY).save(tmp_path / "plain.png", exif=exif)
+    image.save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / "plain.png") as plain:
+        np.testing.assert_array_equal(grey_of(tmp_path / name), ImageOps.exif_transpose(plain))
+
+
+ODD_TAGS = b"II*\0\x08\0\0\0" + struct.pack("<HHHIIHHI4sI", 2, 274, 3, 1, 6, 282, 2, 3, b"72", 0)  # a number as text
+
+
+@pytest.mark.parametrize(("tags", "turns"), [(ODD_TAGS, 1), (b"no tags at all", 0), (b"II*\0", 0)])
+def test_odd_tags_do_not_make_a_photo_unreadable(tags, turns, tmp_path):
+    Image.fromarray(np.rot90(GREY, turns)).save(tmp_path / "a.png", exif=b"Exif\0\0" + tags)
+    np.testing.assert_array_equal(grey_of(tmp_path / "a.png"), GREY)
+
+
+def test_deep_grey_keeps_its_polarity_and_transparency(tmp_path):
+    DEEP.save(tmp_path / "a.tif", tiffinfo={262: 0})
+    np.testing.assert_array_equal(grey_of(tmp_path / "a.tif"), 255 - GREY)
+    DEEP.save(tmp_path / "a.png", transparency=257 * int(GREY[0, 0]))
+    np.testing.assert_array_equal(grey_of(tmp_path / "a.png"), np.where(GREY[0, 0] == GREY, 255, GREY))
+    DEEP.save(tmp_path / "a.pgm")
+    with Image.open(tmp_path / "a.pgm") as image:
+        np.testing.assert_array_equal(decoding.as_array(image)[..., 0], GREY)
+
+
+def test_a_tiff_of_12_bits_has_its_own_range(tmp_path):
+    bits = np.unpackbits(GREY.reshape(-1, 1), axis=1)
+    pixels = np.packbits(np.hstack([bits, bits[:, :4]])).tobytes()
+    tags = {256: 64, 257: 64, 258: 12, 259: 1, 262: 1, 273: 8, 278: 64, 279: len(pixels)}
+    table = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    content = b"II*\0" + struct.pack("<I", 8 + len(pixels)) + pixels + struct.pack("<H", len(tags)) + table + bytes(4)
+    np.testing.assert_array_equal(grey_of(write(tmp_path / "a.tif", content)), GREY)
+
+
 def png_header(width, height):
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
@@ -59,6 +106,7 @@ def png_header(width, height):
         (png_header(12_000, 11_000), "12,000 × 11,000, it is past the limit of 120 megapixels"),
         (png_header(10**6, 10**6), "past the limit of 120 megapixels"),
         (layouts.encode(PICTURE, "jpg")[:-200], "[Tt]runcated"),
+        (layouts.encode(GREY.astype(np.uint16)), "which is black"),
         (b"<!DOCTYPE html><title>403</title>", "a web page"),
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n%%EndComments\n", "it is no image"),
@@ -105,7 +153,10 @@ def test_links_odd_names_and_kshots_own_output_change_nothing(tmp_path):
         (root / path.parent.name).mkdir(parents=True, exist_ok=True)
         (root / path.parent.name / f"{path.stem} 猫 [1].PNG").symlink_to(path)
     (root / "n006").symlink_to(plain / "n006")
-    write(root / "runs/quickstart/stages/figure.png", layouts.encode(PICTURE))
+    write(root / "runs/quickstart/report/figure.png", layouts.encode(PICTURE))
+    write(root / "results/report/figure.png", layouts.encode(PICTURE))
+    for study in ("runs/quickstart", "results"):
+        write(root / study / images.STUDY_MARK, "")
     layouts.assert_same(*(layouts.decoded(folder(path).scan()) for path in (root, plain)))
     (root / "n006").rename(root / os.fsdecode(b"caf\xe9"))
     assert "caf\\xe9" in [name for split in folder(root).scan().splits.values() for name in split.names]

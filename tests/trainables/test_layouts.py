@@ -31,6 +31,20 @@ def parquet_by_class(root, data):
     return root
 
 
+def plain_folders(root, data):
+    return layouts.files(root, data, "{name}/{file}")
+
+
+def one_list(root, rows):
+    lines = [f"{file}.png,{name},{split}\n" for split, name, file, _ in rows]
+    return write(root / "labels.csv", "file,label,split\n" + "".join(lines)).parent
+
+
+def ren_after_use(root, data):
+    write(root / "mini-imagenet-labelsplit-train-22.pkl", pickle.dumps({}))
+    return layouts.ren(root, data)
+
+
 def cifar_parquet(root, data):
     layouts.shard(root / "train.parquet", layouts.rows(data), layouts.names_of(data), label="fine_label")
     return layouts.class_lists(root, data)
@@ -47,6 +61,9 @@ def cifar_parquet(root, data):
         ("mini_imagenet", layouts.flat, "folder"),
         ("mini_imagenet", lambda root, data: layouts.csv_files(layouts.files(root, data, "{name}/{file}"), data), None),
         *(("mini_imagenet", partial(layouts.ren, protocol=p), "mini_imagenet") for p in (0, 2, 3, 4, 5, "python 2")),
+        ("mini_imagenet", ren_after_use, "mini_imagenet"),
+        ("folder", lambda root, data: layouts.class_lists(plain_folders(root, data), data), None),
+        ("folder", lambda root, data: one_list(plain_folders(root, data), layouts.rows(data)), "folder"),
         ("mini_imagenet", layouts.gidaris, "mini_imagenet"),
         ("tiered_imagenet", layouts.tiered, "tiered_imagenet"),
         ("tiered_imagenet", layouts.files, "folder"),
@@ -142,6 +159,24 @@ def test_lists_of_classes_divide_plain_folders(tmp_path):
     assert (contents.splits["train"].names, len(contents.ignored)) == (["n000", "n002"], 3)
 
 
+def test_a_list_that_contradicts_the_folders_is_not_passed_over(tmp_path):
+    for at, (_, _, file, pixels) in enumerate(layouts.rows(DATA)):
+        write(tmp_path / f"day {at % 6}/{file}.png", layouts.encode(pixels))
+    with pytest.raises(Refusal, match=r"labels.csv and the folders beside it"):
+        scan("folder", one_list(tmp_path, [*layouts.rows(DATA), ("val", "n003", "deleted", None)]))
+    for setting in ({"lists": "labels.csv"}, {"label_column": "label"}):
+        assert as_sets(decoded(scan("folder", one_list(tmp_path, layouts.rows(DATA)), **setting))) == as_sets(DATA)
+
+
+def test_tables_that_add_no_class_split_leave_the_folders_alone(tmp_path):
+    expected = decoded(scan("folder", plain_folders(tmp_path, DATA)))
+    one_list(tmp_path, [([*DATA][at % 3], *row[1:]) for at, row in enumerate(layouts.rows(DATA))])
+    write(tmp_path / "prices.csv", "item,price\nn000,3\n")
+    for split in DATA:
+        write(tmp_path / f"{split}.txt", "n000/n000_0000.png 0\n")
+    assert_same(decoded(scan("folder", tmp_path)), expected)
+
+
 def test_two_classes_of_one_name_stay_two(tmp_path):
     renamed = {
         s: {n.replace("n000", "crane").replace("n006", "crane"): p for n, p in c.items()} for s, c in DATA.items()
@@ -203,6 +238,15 @@ REN, SHARD = "mini-imagenet-cache-test.pkl", "data/train-00001-of-00002.parquet"
             "Git LFS pointer",
         ),
         ("folder", layouts.hugging_face, lambda root: (root / SHARD).unlink(), "1 of its 2 parquet files"),
+        (
+            "folder",
+            layouts.hugging_face,
+            lambda root: [path.unlink() for path in root.glob("data/*-00000-*")],
+            "1 of its 2 parquet files",
+        ),
+        ("folder", plain_folders, lambda root: (root / "n007").symlink_to(root / "gone"), "n007 is a link"),
+        ("folder", plain_folders, lambda root: (root / "n001").rename(root / "N000 "), "'N000 ' and 'n000' may be one"),
+        ("folder", layouts.files, lambda root: (root / "val/n003").rename(root / "val/n000 "), "may be one"),
         ("cifar_fs", layouts.cifar_python, lambda root: None, "Bertinetto's train.txt.*download: true"),
         ("cifar_fs", layouts.bertinetto, lambda root: shutil.rmtree(root / "cifar100/data/n001"), "1 of the 7 listed"),
         ("cub", layouts.cub, lambda root: shutil.rmtree(root / "images/n001"), "3 of the 21 images in .*images.txt"),
@@ -264,6 +308,7 @@ def test_a_pickle_runs_nothing(protocol, tmp_path):
 def test_arrays_unpickle_as_numpy_reads_them(protocol, tmp_path):
     content = {
         "fortran": np.asfortranarray(np.arange(24, dtype=np.uint8).reshape(2, 3, 4)),
+        "transposed": np.arange(24, dtype=np.uint8).reshape(2, 3, 4).transpose(1, 2, 0),
         "big-endian": np.arange(5, dtype=">i4"),
         "text": np.array(["é", "ab"]),
         "nested": {"a": np.arange(3), "b": [np.int16(7)]},

@@ -18,6 +18,8 @@ from kshot_trainables.settings import Refusal, some
 Part = TypeVar("Part", bound=SplitName | None)
 Boxes = Callable[[list[str]], list[Box]]  # for each of these files, the part to keep
 
+LIST_FOLDERS = (".", "split", "splits", "splits/bertinetto")
+
 
 def class_folder(folder: Path | str, ignored: list[Path]) -> list[str]:
     if not (paths := images.find_images(folder, ignored)):
@@ -30,7 +32,12 @@ def class_folders(folder: Path, ignored: list[Path]) -> Classes:
     found = 0
     for entry in images.entries(folder):
         if not entry.is_dir():
+            if entry.is_symlink() and not entry.is_file():  # without it, the other classes could be dealt otherwise
+                raise Refusal(f"{entry.path} is a link that leads nowhere. Mend it or remove it.", "path")
             ignored.append(Path(entry.path))
+            continue
+        if entry.name in LIST_FOLDERS and not images.find_images(entry.path, strays := list[Path]()) and strays:
+            ignored += strays
             continue
         # Archives from Windows leave names that are not UTF-8, which no report could hold.
         name = images.canonical(os.fsencode(entry.name).decode(errors="backslashreplace"))

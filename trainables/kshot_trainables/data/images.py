@@ -19,6 +19,7 @@ SUFFIXES = (
 )
 _LITTER = {"__MACOSX", "Icon\r", "Thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "__pycache__", "lost+found"}
 _LITTER |= {"$RECYCLE.BIN", "System Volume Information"}
+STUDY_MARK = ".kshot"  # in each folder that holds a study's results
 
 
 def canonical(name: str) -> str:
@@ -32,8 +33,10 @@ def is_image(name: str) -> bool:
 
 def _is_shown(entry: os.DirEntry[str]) -> bool:
     if entry.name == "runs":  # a class, unless kshot made it when it ran inside the data set's folder
-        return not glob.glob("*/stages", root_dir=entry.path)  # noqa: PTH207 (never raises)
-    return entry.name[0] != "." and entry.name not in _LITTER
+        return not any(glob.glob(f"*/{mark}", root_dir=entry.path) for mark in (STUDY_MARK, "stages"))  # noqa: PTH207 (never raises)
+    if entry.name[0] == "." or entry.name in _LITTER:
+        return False
+    return not (entry.is_dir() and os.path.exists(f"{entry.path}/{STUDY_MARK}"))  # noqa: PTH110 (likewise)
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:

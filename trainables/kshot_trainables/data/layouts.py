@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from kshot_trainables.data import csv_lists, damage, images, listed_files, parquet, pickles
-from kshot_trainables.data.classes import Boxes, class_folders, read_classes
+from kshot_trainables.data.classes import LIST_FOLDERS, Boxes, class_folders, read_classes
 from kshot_trainables.data.packs import Pack, read_packs
 from kshot_trainables.data.source import Images, OnDisk
 from kshot_trainables.data.splits import (
@@ -29,7 +29,6 @@ ClassLists = dict[SplitName, list[str]]
 DATA_FILES = (*csv_lists.SUFFIXES, *pickles.SUFFIXES, parquet.SUFFIX)
 SPLIT_FOLDERS, CLASS_FOLDERS, CSV_LISTS = "split folders", "class folders", "CSV lists"
 PARQUET, PICKLES = "parquet", "pickles"
-_LIST_FOLDERS = (".", "split", "splits", "splits/bertinetto")
 _SURELY_CLASSES = 5  # folders side by side, which no other layout has
 
 
@@ -118,6 +117,27 @@ def _of_each_split(paths: list[Path]) -> dict[SplitName, Path]:
     return found
 
 
+def _says_more_than_the_folders(root: Path, table: Path, label_column: str | None) -> bool:
+    """Whether a table beside class folders has the column that was asked for, or divides the classes.
+
+    Folders may instead be days or cameras, which only a list with other classes betrays.
+    """
+    try:
+        placed = listed_files.top_folders(root, csv_lists.read(table, label_column))
+    except Refusal:
+        return False  # it is no list of images
+    if label_column or not (pairs := {(entry.label, folder) for entry, folder in placed}):
+        return bool(placed)
+    if len(pairs) > min(len({*side}) for side in zip(*pairs, strict=True)):
+        raise Refusal(
+            f"{table} and the folders beside it put the images in different classes. Name it here to follow it, or "
+            "move it away to follow the folders.",
+            "lists",
+        )
+    homes = {(entry.label, entry.split) for entry, _ in placed}
+    return {split for _, split in homes} == {*SPLITS} and len(homes) == len(pairs)
+
+
 class AnyLayout(OnDisk, Images):
     """Class folders, split folders, CSV lists or parquet."""
 
@@ -159,6 +179,7 @@ class AnyLayout(OnDisk, Images):
             shards = [
                 path for each in (root, root / "data", *splits.values()) for path in images.files(each, parquet.SUFFIX)
             ]
+            parquet.refuse_missing_shards(shards)
             if packs := parquet.packs(shards, self.label_column) or self.packs(root):
                 if not shards:
                     self.refuse_idle("a pickle has no columns", "label_column")
@@ -184,7 +205,7 @@ class AnyLayout(OnDisk, Images):
 
     def _list_folders(self, root: Path) -> list[Path]:
         if not self.lists:
-            return [root / name for name in _LIST_FOLDERS]
+            return [root / name for name in LIST_FOLDERS]
         if not os.path.exists(place := self.path / os.path.expanduser(self.lists)):  # noqa: PTH110 (Path may raise)
             raise Refusal(f"{place} does not exist. Name a list or a folder of lists, relative to path.", "lists")
         return [place]
@@ -206,7 +227,7 @@ class AnyLayout(OnDisk, Images):
         if len(named := _of_each_split(tables)) > 1 or (named and not plain):
             return [*named.values()]
         if plain and not self.lists:
-            return []
+            tables = [table for table in tables if _says_more_than_the_folders(root, table, self.label_column)]
         if len(tables) > 1:
             raise Refusal(f"{some(tables)} could each be the list of images. Name one here.", "lists")
         return tables

@@ -87,6 +87,13 @@ class _Finder:
         return self._places[name, exact]
 
 
+def top_folders(root: Path, entries: list[Entry]) -> list[tuple[Entry, str]]:
+    """For each entry that names one image, the folder of `root` in or below which that lies."""
+    finder = _Finder(root)
+    found = ((entry, finder.find(entry, finder.root)) for entry in entries)
+    return [(entry, _parts(paths[0].removeprefix(finder.root))[0]) for entry, paths in found if len(paths) == 1]
+
+
 def classes(
     root: Path, tables: list[Path], label_column: str | None, ignored: list[Path]
 ) -> dict[SplitName | None, Classes]:

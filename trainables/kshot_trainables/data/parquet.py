@@ -89,9 +89,12 @@ def _open(path: Path, label_column: str | None) -> Opened:
     return Opened(labels, _pictures(path, column, bool(fields)), [name or "" for name in names])
 
 
-def packs(paths: list[Path], label_column: str | None) -> list[Pack]:
+def refuse_missing_shards(paths: list[Path]) -> None:
     shards = (re.match(r"(.*)-[0-9]+-of-([0-9]+)", str(path)) for path in paths)
     for (stem, total), count in Counter(shard.groups() for shard in shards if shard).items():
-        if count != int(total) and len(paths) > 1:
+        if count != int(total):
             raise Refusal(f"{stem} has {count} of its {int(total)} parquet files. Download the others.", "path")
+
+
+def packs(paths: list[Path], label_column: str | None) -> list[Pack]:
     return [Pack(csv_lists.split_of(path), (path,), partial(_open, path, label_column), label_column) for path in paths]

@@ -72,6 +72,7 @@ def of_arrays(folder: Path) -> list[Pack]:
     """The caches of Ren et al., and those of Gidaris and Komodakis."""
     if not (paths := images.files(folder, *SUFFIXES)):
         return []
+    paths = [path for path in paths if "-labelsplit-" not in path.name]  # which Ren et al.'s code leaves beside them
     return [Pack(s, (path,), partial(_open_arrays, path, s)) for s, path in _one_for_each_split(folder, paths).items()]
 
 

@@ -47,12 +47,17 @@ class _Array:
         self.value = content if isinstance(content, list) else kind.array(content, shape, "F" if fortran else "C")
 
 
+def _from_buffer(content: Any, kind: _Type, shape: Any, order: Any, axes: Any = None) -> NDArray[Any]:
+    """With `axes`, it is a transposed array, saved as it lay in memory."""
+    return kind.array(content, shape, order) if axes is None else kind.array(content, shape).transpose(axes)
+
+
 _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
     ("numpy", "dtype"): lambda code, *_: _Type(code),
     ("numpy", "ndarray"): lambda: None,
     ("numpy.core.multiarray", "_reconstruct"): lambda *_: _Array(),
     ("numpy.core.multiarray", "scalar"): lambda kind, content: kind.array(content, ()).item(),
-    ("numpy.core.numeric", "_frombuffer"): lambda content, kind, shape, order: kind.array(content, shape, order),
+    ("numpy.core.numeric", "_frombuffer"): _from_buffer,
     ("_codecs", "encode"): lambda content, _: str.encode(content, "latin-1"),
     ("collections", "OrderedDict"): lambda pairs=(): dict(pairs),
     ("collections", "defaultdict"): lambda *_: {},
