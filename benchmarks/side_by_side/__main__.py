@@ -29,7 +29,7 @@ def rows(data: Path, scratch: str, study_episodes: int) -> dict[str, Work]:
     gpu = partial(work, "training", episodes=200, device="cuda", cores=os.cpu_count(), loader_workers=16)
     on_a_gpu = {
         "gpu-30way": gpu(way=30),
-        "gpu-five-seeds": gpu(copies=5, loader_workers=3),
+        "gpu-five-seeds": gpu(copies=5, loader_workers=3),  # as with --workers 5
         "gpu-resnet12": gpu(backbone="resnet12"),
     }
     return {

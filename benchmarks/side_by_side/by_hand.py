@@ -84,7 +84,7 @@ def _embedded(embed: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
 
 def _accuracy(work: Work, features: Tensor, shot: int, count: int) -> float:
     batches = (_draw(work, features, shot, _EPISODES_IN_A_BATCH) for _ in range(count // _EPISODES_IN_A_BATCH))
-    scored = (_logits(batch, shot) for batch in batches)
+    scored = (_logits(batch.float(), shot) for batch in batches)
     return fmean((logits.argmax(1) == labels).float().mean().item() for logits, labels in scored)
 
 
@@ -115,7 +115,7 @@ def images(work: Work) -> Callable[[int], float]:
 
 def features(work: Work) -> Callable[[int], float]:
     keep_freed_memory()
-    table = shared.stored_features()
+    table = shared.stored_features().to(Machine.choose(work.device, work.precision).dtype)
     return lambda count: _accuracy(work, table, work.shot, count)
 
 

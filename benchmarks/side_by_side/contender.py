@@ -20,11 +20,11 @@ def measure(name: str, work: Work, answer: Path) -> object:
         return prepared
     if work.kind == "training":
         prepared(_WARMING_UP[work.device])
-    answer.with_suffix(".ready").touch()
-    while len(list(answer.parent.glob("*.ready"))) < work.copies:
-        time.sleep(0.001)
     seconds = []
-    for _ in range(1 if work.kind == "images" else _REPEATS):
+    for repeat in range(1 if work.kind == "images" else _REPEATS):
+        answer.with_suffix(f".ready{repeat}").touch()
+        while len(list(answer.parent.glob(f"*.ready{repeat}"))) < work.copies:
+            time.sleep(0.001)
         started = time.perf_counter()
         accuracy = prepared(work.episodes)
         if work.device == "cuda":

@@ -24,13 +24,14 @@ from benchmarks.side_by_side.work import Accuracies, Work
 
 # The pixels that the others see, and less work than its default, which resizes and crops.
 _UNCHANGED = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.45, 0.225)])
+_AUGMENTED = transforms.Compose([*default_transform(shared.SIZE, True).transforms[:-2], _UNCHANGED])
 
 
 def _images(work: Work, split: str) -> EasySet:
     roots = work.classes(split)
     with NamedTemporaryFile(suffix=".json", buffering=0) as specs:
         specs.write(to_json({"class_names": [root.name for root in roots], "class_roots": roots}))
-        return EasySet(specs.name, transform=default_transform(shared.SIZE, True) if split == "train" else _UNCHANGED)
+        return EasySet(specs.name, transform=_AUGMENTED if split == "train" else _UNCHANGED)
 
 
 def _episodes(work: Work, dataset: FewShotDataset, shot: int, count: int) -> DataLoader[Any]:

@@ -118,7 +118,7 @@ def measure_pace(job: Job) -> float:
     rows = _noise(job, classes, each)
     with hardware.repeatable(job.machine.device):
         trainer = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows)
-        trainer.loop.run(0, 2, trainer.loss)
+        trainer.loop.run(0, 2 if job.machine.device == "cpu" else 5, trainer.loss)  # past a graph's capture
         steps, started = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < 0.5:
             steps += len(trainer.loop.run(steps, 2 * steps + 1, trainer.loss))

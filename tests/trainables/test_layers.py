@@ -92,6 +92,18 @@ def test_a_block_is_the_plain_one(channels, height, width, padding, learns, monk
     assert_same(unsettled(conv_block(channels, padding=padding)).double(), maps.requires_grad_(learns))
 
 
+def test_second_derivatives_are_the_plain_networks(monkeypatch):
+    monkeypatch.setattr(winograd, "_best_side", lambda *_: 3)
+    ours = unsettled(nn.Sequential(conv_block(3), conv_block(64))).double()
+
+    def of_a_penalty(module):
+        weights = list(module.parameters())
+        first = torch.autograd.grad(module(noise(3, 3, 10, 10)).square().mean(), weights, create_graph=True)
+        return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), weights)
+
+    torch.testing.assert_close(of_a_penalty(ours), of_a_penalty(plain(ours)))
+
+
 def test_a_blank_background_ties_every_window_and_is_counted_once():
     images = torch.ones(4, 1, 12, 12, dtype=torch.float64)
     images[:, :, 3:6, 4:9] = noise(4, 1, 3, 5)

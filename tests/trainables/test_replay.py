@@ -107,6 +107,14 @@ def test_a_step_that_reads_a_value_back_still_runs(device):
     assert_same({}, device, captured=False, change=change)
 
 
+def test_a_step_that_replaces_a_buffer_is_not_captured(device):
+    def change(model):
+        (head := model.parts["head"]).register_buffer("steps", torch.zeros((), device=device))
+        head.register_forward_pre_hook(lambda *_: setattr(head, "steps", head.steps + 1))
+
+    assert_same({}, device, captured=False, change=change)
+
+
 def test_a_users_python_is_not_frozen_in_a_graph(device):
     class Warming(ProtoNet):
         def forward(self, outputs):

@@ -93,9 +93,13 @@ def repeatable(device: Device) -> Iterator[None]:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             undo.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
             torch.use_deterministic_algorithms(True)
-            for flag in ("benchmark", "allow_tf32"):  # float32 means float32
-                undo.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
-                setattr(torch.backends.cudnn, flag, False)
+            for owner, flag in [
+                (torch.backends.cudnn, "benchmark"),
+                (torch.backends.cudnn, "allow_tf32"),  # float32 means float32
+                (torch.utils.deterministic, "fill_uninitialized_memory"),  # a kernel more for each new tensor
+            ]:
+                undo.callback(setattr, owner, flag, getattr(owner, flag))
+                setattr(owner, flag, False)
         yield
 
 

@@ -3,6 +3,8 @@
 The optimiser stays outside. So a replayed step has the bits of an ordinary one, and a resumed run those of a whole one.
 """
 
+import gc
+import operator
 import warnings
 from collections.abc import Callable
 
@@ -30,6 +32,7 @@ def _waits_for_the_gpu(step: Callable[[], None]) -> bool:
 
 
 def _capture(step: Callable[[], None]) -> Callable[[], None]:
+    gc.collect()  # an earlier graph must not be destroyed during this one's capture
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
@@ -40,7 +43,7 @@ class Replay:
     """Stands in for `backward`, for one `loss_of`. A step that cannot be captured goes on running as it is."""
 
     def __init__(self, backward: Backward, model: nn.Module) -> None:
-        self._backward, self._steps = backward, 0
+        self._backward, self._model, self._steps = backward, model, 0
         # A graph would silently freeze whatever a user's Python decides anew at each step.
         self.possible = all(type(module).__module__.split(".")[0] in _KNOWN_PACKAGES for module in model.modules())
         self._replay: Callable[[], None] | None = None
@@ -60,7 +63,9 @@ class Replay:
         if not self.possible or self._steps < _STEPS_BEFORE_CAPTURE:
             step()
         elif self._steps == _STEPS_BEFORE_CAPTURE:
-            self.possible = not _waits_for_the_gpu(step)
+            # A graph would go on reading the memory of a buffer that a step replaces, after it has been freed.
+            buffers = list(self._model.buffers())
+            self.possible = not _waits_for_the_gpu(step) and all(map(operator.is_, buffers, self._model.buffers()))
         else:
             self._replay = self._replay or _capture(step)
             self._replay()

@@ -29,7 +29,7 @@ VERSION = 1
 # Steps run in blocks of a fraction of a second. Only progress and checkpoints depend on the size.
 _PIXELS_IN_A_BLOCK = {"cpu": 2**20, "cuda": 2**29}
 _POINTS_ON_A_CURVE = 100
-_PIXELS_THAT_REPAY_COMPILING = 2**35  # 8,000 30-way 5-shot episodes at 84 px
+_PIXELS_THAT_REPAY_COMPILING = 2**33  # of Conv64: 2,000 30-way 5-shot episodes at 84 px
 
 
 @dataclass
@@ -94,9 +94,12 @@ class Trainer:
         for block in self.model.modules():
             if isinstance(block, PooledBlock):
                 block.triton = True
-        if self.loop.steps * self.pixels_in_a_step >= _PIXELS_THAT_REPAY_COMPILING:
+        if (
+            self.loop.steps * self.pixels_in_a_step * self.model.backbone.settings.relative_time
+            >= _PIXELS_THAT_REPAY_COMPILING
+        ):
             torch.compiler.reset()  # what a worker compiled for earlier jobs must not decide what this one runs
-            options: dict[str, Any] = {"deterministic": True, "fallback_random": True}
+            options: dict[str, Any] = {"deterministic": True, "fallback_random": True, "emulate_precision_casts": True}
             self._embed = torch.compile(self._embed, dynamic=False, options=options)
         self.loop.backward = Replay(self.loop.backward, self.model)
 

@@ -1,6 +1,7 @@
 """Convolution, BatchNorm, max-pool and ReLU, with BatchNorm reduced to a scale and a shift of the pooled values.
 
-Each filter is turned to the sign of its scale. Then BatchNorm keeps the order of values, and the pool can go first.
+Each filter is turned to the sign of its scale. Then BatchNorm keeps the order of values, and the pool can go first. A
+scale of exactly 0 ties every window, and gets another subgradient than from torch.
 """
 
 from types import ModuleType

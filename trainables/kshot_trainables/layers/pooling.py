@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from kshot_trainables.layers import chunks
@@ -42,12 +41,13 @@ class PoolAndMoments(torch.autograd.Function):
         return maxima, mean, (square - offset.square()).to(exact)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, of_maxima: Tensor, of_mean: Tensor, of_variance: Tensor) -> Tensor:
         maps, places, mean = context.saved_tensors
         count, gradient = maps[:, 0].numel(), torch.empty_like(maps)
         slope = (2 * of_variance / count)[:, None, None]
         offset = (of_mean / count)[:, None, None] - slope * mean[:, None, None]
+        if torch.is_grad_enabled():  # for a second derivative
+            return (unpool(of_maxima, places, maps) + offset + slope * maps).to(maps.dtype)
         for chunk in chunks.slices(maps, maps.shape[1]):
             sparse = unpool(of_maxima[chunk], places[chunk], maps[chunk])
             torch.add(sparse, torch.addcmul(offset, slope, maps[chunk]), out=gradient[chunk])

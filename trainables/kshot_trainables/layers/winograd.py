@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 # In this order they round least. More of them, for tiles above 6 × 6, would cost a digit of float32.
 _POINTS = (0, 1, -1, 2, -1 / 2, -2, 1 / 2)
@@ -100,10 +100,12 @@ class Tiled(torch.autograd.Function):
         return result.permute(0, 3, 1, 2)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         """The maps' gradient is a convolution with the turned filters, and its windows give the filters' too."""
         maps, weight = context.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative
+            of_maps = conv2d_input(maps.shape, weight, gradient, padding=context.padding)
+            return of_maps, conv2d_weight(maps, weight.shape, gradient, padding=context.padding), None, None
         turned = weight.permute(2, 3, 0, 1).flip(0, 1)
         of_maps, of_turned = _correlate(
             gradient.permute(0, 2, 3, 1), turned, 2 - context.padding, context.side, maps.permute(0, 2, 3, 1)

@@ -44,7 +44,7 @@ class _LearnedThreshold(OneClassEnsemble):
         distances = self._distances(outputs)
         own, seen = own_class(truth, distances.shape[2]), distances.detach()
         between = ((seen * own).sum() / own.sum() + (seen * (1 - own)).sum() / (1 - own).sum()) / 2
-        self.first_threshold = self.first_threshold.where(self.first_threshold != 0, between)
+        self.first_threshold.copy_(self.first_threshold.where(self.first_threshold != 0, between))
         return balanced_bce(self.multiple * self.first_threshold - distances, truth)
 
 
