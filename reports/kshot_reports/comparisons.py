@@ -44,13 +44,25 @@ def baseline_lines(lines: list[Row], task: str, baseline: str | None) -> list[Ro
 
 
 def _bases_of(line: Row, task: str, bases: list[Row]) -> Iterator[tuple[Cell, Row]]:
-    """The baseline at the line's own point of the grid. The baseline's other points are set against its first."""
+    """The baseline at the line's own point of the grid. The baseline's other points are set against its first.
+
+    Merged folders may hold rows with other tests. A difference is never taken across tests that no label tells apart.
+    """
+
+    def distance(base: Row) -> tuple[int, bool]:
+        return -len(base.grid.items() & line.grid.items()), not base.grid.items() <= line.grid.items()
+
     own = line.label in {base.label for base in bases}
-    nearest = bases if own else sorted(bases, key=lambda base: -len(base.grid.items() & line.grid.items()))
+    nearest = bases if own else sorted(bases, key=distance)
     for cell in (cell for cell in line.values if cell.task == task):
-        able, condition = [base for base in nearest if cell in base.values], line.condition(cell)
-        alike = next((base for base in able if base.condition(cell) == condition), None)
-        if base := next((base for base in (alike, *able[:1]) if base and base is not line), None):
+        able = [base for base in nearest if cell in base.values]
+        same_test = [base for base in able if base.tests.get(cell) == line.tests.get(cell)]
+        alike = [base for base in same_test if base.test_point == line.test_point]
+        others = [
+            base for base in able if base.test_point != line.test_point or base.tests.get(cell) == line.tests.get(cell)
+        ]
+        choices = (*alike[:1], *(() if own else same_test[:1]), *others[:1])
+        if base := next((base for base in choices if base is not line), None):
             yield cell, base
 
 

@@ -62,7 +62,8 @@ def results(findings: Findings, dataset: str, task: str) -> Table:
         "those not separable from it by paired t-tests at 5%, Holm-corrected within the column."
     )
     opening = _over(seeds, "In percent"), marks if any(places.values()) else ""
-    return Table(title, caption(findings, dataset, task, *opening), header, blocks, _dashes(lines, cells))
+    notes = _dashes(lines, cells) + _unlike_tests(lines, cells)
+    return Table(title, caption(findings, dataset, task, *opening), header, blocks, notes)
 
 
 def _result(line: Row, cell: Cell, standing: Standing | None) -> str | Marked:
@@ -85,6 +86,17 @@ def _dashes(lines: list[Row], cells: list[Cell]) -> list[str]:
         f"– {method if len(labels) == sum(line.method == method for line in lines) else ', '.join(labels)}: {reason}."
         for (method, reason), labels in lacking.items()
     ]
+
+
+def _unlike_tests(lines: list[Row], cells: list[Cell]) -> list[str]:
+    """Which row had which test, where merged folders differ in a way that no label shows."""
+    labels: dict[str, dict[str, None]] = {}
+    for cell in cells:
+        tested = [line for line in lines if cell in line.values and cell in line.tests]
+        if len({line.condition(cell) for line in tested}) > len({line.test_point for line in tested}):
+            for line in tested:
+                labels.setdefault(line.tests[cell], {})[line.label] = None
+    return [f"Tested with {test}: {', '.join(names)}." for test, names in labels.items()]
 
 
 def differences(findings: Findings, dataset: str, task: str, contrasts: list[Contrast]) -> Table:

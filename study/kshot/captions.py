@@ -23,7 +23,7 @@ def _of_episodes(tests: list[Test], trains: str) -> list[str]:
         f"with {_either(test.query for test in tests)} queries a class"
         + (f" and {_either(test.unknown for test in tests)} unknown classes." if tests[0].task == "open_set" else ".")
     ]
-    if all(test.noise for test in tests):  # otherwise the rows' labels say which have it
+    if all(test.noise for test in tests):  # otherwise the rows' labels or the table's notes say which have it
         noises = _either(describe(test.noise.model_dump(exclude_none=True)) for test in tests if test.noise)
         sentences.append(f"Support images carry noise: {noises}.")
     return sentences

@@ -59,12 +59,13 @@ def _row(entry: Entry) -> Row:
     arm, results = entry.arm, entry.results
     complete = {seed: result for seed, result in results.items() if result and result.state == "complete"}
     values, dashes = {}, {}
-    tests = {(str(test.task), test.way, test.shot): test for test in arm.tests if isinstance(test, Test)}
+    tests = {test.metric("")[:3]: test for test in arm.tests}
+    noises = (test.noise for test in arm.tests if isinstance(test, Test))
     hardness = {}
     for metric, reason in arm.cells.items():
         cell = _cell(entry, metric)
-        if test := tests.get(cell[:3]):
-            hardness[cell] = describe(test.model_dump(include={"query", "unknown", "noise"}))
+        if test := tests.get(Metric.parse(metric)[:3]):
+            hardness[cell] = describe(test.model_dump(include={"query", "unknown", "noise", "examples"}))
         if reason:
             dashes[cell] = reason
         else:
@@ -83,7 +84,7 @@ def _row(entry: Entry) -> Row:
         details=partial(_details, entry),
         augmentation=_augmentation(entry, complete) if arm.settings.get("augmenter") else None,
         tests=hardness,
-        noise=next((describe(test.noise.model_dump(exclude_none=True)) for test in tests.values() if test.noise), ""),
+        noise=next((describe(noise.model_dump(exclude_none=True)) for noise in noises if noise), ""),
     )
 
 

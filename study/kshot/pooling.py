@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from kshot.errors import InputError
-from kshot.index import ArmRecord, DatasetRecord, Index
+from kshot.index import ArmRecord, DatasetRecord, Index, label_of
 from kshot.store import Store
 from kshot_trainables.result import Result
 from kshot_trainables.tasks import AnyTest
@@ -44,9 +44,15 @@ def pooled(entries: list[Entry]) -> list[Entry]:
     """One entry for each row, or several if its folders ran other tests. A label must mean the same in every folder."""
     rows: dict[tuple[str, str], list[Entry]] = {}
     first_on: dict[str, Entry] = {}
+    first_of_line: dict[tuple[str, str], Entry] = {}
     for entry in entries:
         first = first_on.setdefault(entry.arm.dataset, entry)
         _refuse_to_merge(first, entry, f"data set {entry.arm.dataset!r}", images=first.data == entry.data)
+        # A shot-matched method's models share one line of the tables, where they would replace a plain method's values.
+        line = label_of(entry.arm.method, entry.arm.grid)
+        first = first_of_line.setdefault((entry.arm.dataset, line), entry)
+        alike = bool(first.arm.matched_shot) == bool(entry.arm.matched_shot)
+        _refuse_to_merge(first, entry, f"method {line!r}", training_shots=alike)
         rows.setdefault((entry.arm.dataset, entry.arm.label), []).append(entry)
     return [_merge(part) for group in rows.values() for part in _by_tests(group)]
 

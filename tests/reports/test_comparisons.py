@@ -120,3 +120,20 @@ def test_importance_finds_the_setting_that_matters_and_the_one_that_diverges():
     assert shares.keys() == {"lr", "idle", "sgd"}
     assert shares["idle"] < 0.05 < 0.15 < shares["lr"] < 0.5 < shares["sgd"]
     assert importance(Search("", trials[:5], None)) == {}
+
+
+def test_the_order_of_merged_folders_does_not_choose_a_rows_baseline():
+    larger = {"train.classes": "train+val"}
+    rows = [row("Base", LUCK, larger), row("Base", LUCK), row("CPH", LUCK), row("Deep", LUCK, {"head.layers": 2})]
+    assert pairs(findings(*rows))[1:] == [("CPH", "Base"), ("Deep", "Base")]
+    swept = [row("Base", LUCK, {"test.unknown": n}, tests={ACCURACY: f"unknown={n}"}) for n in (1, 5)]
+    mine = row("Mine", LUCK, tests={ACCURACY: "unknown=5"})
+    assert pairs(findings(*swept, mine))[-1] == ("Mine", "Base (test.unknown=5)")
+
+
+def test_a_test_that_no_label_names_is_named_under_the_table_and_gives_no_difference():
+    tests = {"A": "noise=null", "B": "noise=null", "C": "noise={sigma: 1}"}
+    found = findings(*(row(method, LUCK, tests={ACCURACY: test}) for method, test in tests.items()))
+    assert pairs(found) == [("B", "A")]
+    assert "Tested with noise=null: A, B.\n\nTested with noise={sigma: 1}: C." in printed(found)
+    assert "Tested with" not in printed(findings(*found.rows[:2]))

@@ -95,3 +95,10 @@ def test_folders_that_ran_other_tests_of_one_row_merge_column_by_column(study, t
     assert merged.seeds.equals(whole.reset_index(drop=True))
     assert len(merged.episodes) == 20 * len(whole)
     assert re.search(r"\| ProtoNet( \| \S+ ± \S+){3} \|", (merged.folder / "tables.md").read_text())
+
+
+def test_a_shot_matched_method_does_not_hide_a_plain_one_of_its_label(study, tmp_path):
+    run(study, tmp_path / "a")
+    run(study, tmp_path / "b", set={"methods.ProtoNet.train.shot": "matched"})
+    with pytest.raises(kshot.InputError, match="method 'ProtoNet', with different training shots"):
+        kshot.report(tmp_path / "a", tmp_path / "b")
