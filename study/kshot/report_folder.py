@@ -45,7 +45,9 @@ def _code() -> str:
 def write(findings: Findings, stores: list[Store], folder: Path) -> None:
     make_folder(folder / "figures", "--out")
     details = [[_hash(_read(path)) for path in sorted(store.folder.glob("details/[!.]*"))] for store in stores]
-    new = _Manifest(source=digest(_code(), repr(findings), details))
+    # Details know a class by its number, and no fingerprint covers its name.
+    names = [record.class_names for store in stores for record in store.index().datasets.values()]
+    new = _Manifest(source=digest(_code(), repr(findings), details, names))
     try:
         old = _Manifest.model_validate_json(_read(folder / MANIFEST))
     except ValidationError:

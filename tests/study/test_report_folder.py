@@ -149,3 +149,11 @@ def test_each_data_set_has_its_own_winners_and_every_caption_its_facts(study, tm
     for caption in captions:
         assert all(fact in caption for fact in ("20 test episodes", "No setting was searched"))
         assert sum(fingerprint in caption for fingerprint in prints) == 1
+
+
+def test_a_renamed_class_is_renamed_in_its_figure(photos, tmp_path, drawn):
+    """No number changes, and no fingerprint."""
+    helpers.run(helpers.tiny_study(photos), tmp_path / "out")
+    (photos / "test/test5").rename(photos / "test/wren")
+    folder = helpers.run(helpers.tiny_study(photos), tmp_path / "out").folder
+    assert "wren" in (folder / "figures/photos-classes.png").read_text()
