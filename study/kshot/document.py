@@ -60,9 +60,21 @@ class Document:
             self.changed += changed
             self.folders = {k: v for k, v in self.folders.items() if all(k[: len(c)] != c for c in changed)}
             if keys[-1] not in COLLECTIONS and collection not in ("grid", "space"):
-                value = paths.merge(old, value)
+                value = paths.merge(self.with_parts_named(keys, old, value), value)
             self.values = paths.put(self.values, keys, value)
         self.drop_orphans(before, stated={keys[0] for keys in self.changed})
+
+    def with_parts_named(self, keys: Keys, old: Any, new: Any) -> Any:
+        """Settings that name no part are the default part's. Saying so lets a `new` name keep or replace them."""
+        if not isinstance(old, dict):
+            return old
+        if keys[0:1] == ("methods",) and len(keys) == 2 and isinstance(new, dict):
+            return {slot: self.with_parts_named((*keys, slot), part, new.get(slot)) for slot, part in old.items()}
+        own = keys[0:1] == ("methods",) and len(keys) == 3
+        if not ((own or keys == ("backbone",)) and keys[-1] in default_parts() and _name_of(new)):
+            return old
+        shared = self.values.get("backbone") if own and keys[-1] == "backbone" else None
+        return {"type": _name_of(shared) or default_parts()[str(keys[-1])]} | old
 
     def select(self, keys: Keys, entries: dict[str, Any], items: list[Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The entries that a list names, in its order, and the changes of those items that are `label: settings`."""
@@ -70,13 +82,13 @@ class Document:
         changes: dict[str, Any] = {}
         for position, item in enumerate(items):
             if isinstance(item, dict):
-                changes |= item
+                changes |= {label: change for label, change in item.items() if change is not None}
                 within = (*keys, str(position))
                 moved = {k: place for k, place in self.places.items() if k[: len(within)] == within}
                 self.places |= {(*keys, *k[len(within) :]): place for k, place in moved.items()}
-            else:
-                self.refuse_unknown((*keys, str(item)), entries)
             for label in item if isinstance(item, dict) else [str(item)]:
+                if label not in changes:
+                    self.refuse_unknown((*keys, label), entries)
                 if label in kept:
                     raise self.error((*keys, label), "this is listed twice. List it once.")
                 kept[label] = entries.get(label)
@@ -125,6 +137,16 @@ class Document:
         except (ValidationError, Refusal) as error:
             inner, message = complaints.explain(error)
             raise self.error((*keys, *inner), message) from None
+
+
+def default_parts() -> dict[str, str]:
+    from kshot_trainables.method import Method  # too heavy for `kshot list`
+
+    return {slot: Method.model_fields[slot].default for slot in ("backbone", "prototypes", "head")}
+
+
+def _name_of(part: Any) -> Any:
+    return part.get("type") if isinstance(part, dict) else part
 
 
 def _with_a_search(methods: dict[str, Any]) -> list[str]:

@@ -78,6 +78,7 @@ def _over(old: Any, new: Any, keys: Keys, child: Document) -> Any:
         return paths.merge(old, new)
     if _is_collection(keys):
         return _collection(old, new, keys, child)
+    old = child.with_parts_named(keys, old, new)
     if isinstance(new, dict) and "type" not in old:
         return old | {key: _over(old.get(key), value, (*keys, key), child) for key, value in new.items()}
     return paths.merge(old, new)

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from kshot import complaints
-from kshot.document import Document, Keys
+from kshot.document import Document, Keys, default_parts
 from kshot.errors import InputError
 from kshot.schema import MethodSearch, StudyFile, TestSection
 from kshot_spaces import paths
@@ -17,7 +17,6 @@ from kshot_trainables.settings import Refusal
 from kshot_trainables.tasks import Metric
 
 _SETTINGS_REMEMBERED = 500
-_DEFAULT_PARTS = {slot: Method.model_fields[slot].default for slot in ("backbone", "prototypes", "head")}
 
 
 def of_the_test(path: str) -> bool:
@@ -46,7 +45,7 @@ class Recipe:
             self.own_search = MethodSearch.model_validate({} if own_search is None else own_search)
         shared = {key: document.values[key] for key in ("backbone", "train") if document.values.get(key)}
         # With the default parts spelled out, `head.temperature` has a head to belong to.
-        self.values = paths.merge(paths.merge(_DEFAULT_PARTS, shared), self.own)
+        self.values = paths.merge(paths.merge(default_parts(), shared), self.own)
         self._resolved: dict[str, Method] = {}
         self._spaces: dict[str, Space] = {}
 

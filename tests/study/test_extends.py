@@ -159,3 +159,24 @@ def test_a_fault_is_shown_in_the_file_that_has_it(text, fault, message, child):
 def test_set_cannot_change_what_a_study_extends(child):
     with pytest.raises(InputError, match="extends: --set cannot change"):
         read(child(""), "extends=quickstart")
+
+
+@pytest.mark.parametrize(
+    ("head", "temperature"),
+    [("cosine", None), ("{type: cosine}", None), ("protonet", 7), ("{type: protonet}", 7), ("{weight: 2}", 7)],
+)
+def test_settings_of_a_part_with_no_name_belong_to_the_default_part(head, temperature, child):
+    base = BASE.replace("head: protonet", "head: {temperature: 7}")
+    in_file = read(child(f"methods: {{A: {{head: {head}}}}}", base))
+    for study in (
+        in_file,
+        read("base.yaml", f"methods.A.head={head}"),
+        read("base.yaml", f"methods.A={{head: {head}}}"),
+    ):
+        own = study.file.methods["A"]["head"]
+        assert (own.get("temperature") if isinstance(own, dict) else None) == temperature
+
+
+def test_a_listed_label_with_a_stray_colon_is_kept(child):
+    for study in (read(child("methods:\n- A:\n- B")), read("base.yaml", "methods=[{A: null}, B]")):
+        assert list(study.file.methods) == ["A", "B"]
