@@ -6,6 +6,7 @@ from kshot.pooling import Entry
 from kshot_reports.findings import Row
 from kshot_reports.published import comparison
 from kshot_reports.published.measured import Data, Measured, traits
+from kshot_spaces import paths
 
 _SPLITS = ("train", "val", "test")
 
@@ -39,5 +40,6 @@ def _data(entry: Entry) -> Data:
         classes=tuple(len(record.splits[split].classes) for split in _SPLITS),
         images=tuple(record.splits[split].images for split in _SPLITS),
         image_size=record.settings.get("image_size"),
+        settings=paths.flatten(record.settings),
         crop="whole" if "images are whole." in record.note else "cropped" if "cropped to" in record.note else "unknown",
     )

@@ -293,3 +293,8 @@ def test_the_tables_say_each_verdict_and_why(entries):
     ]
     assert figures.blocks[0][1][0] == line
     assert "mini: the best of Kozerawski's thesis, beside methods that it lacks" in tables
+
+
+def test_other_groups_of_a_long_tail_are_not_comparable(entries):
+    verdicts = compared(entries("roy-table-3", **{"datasets.imagenet-lt.tail.few": 50})).verdicts
+    assert {tuple(each.departures) for each in verdicts} == {(("data", "tail.few is 50 in place of 20"),)}

@@ -41,6 +41,9 @@ def of_data(data: Data, benchmarks: dict[str, Benchmark]) -> list[Departure]:
         found.append(_instead("data", "the number of images", data.images, benchmark.images))
     if data.image_size != benchmark.image_size:
         found.append(_instead("data", "image_size", data.image_size, benchmark.image_size))
+    for path, theirs in benchmark.settings.items():
+        if (ours := data.settings.get(path, theirs)) != theirs:
+            found.append(_instead("data", path, ours, theirs))
     if benchmark.whole and data.crop != "whole":
         ours = "are cropped to the object" if data.crop == "cropped" else "may be cropped"
         found.append(Departure("crop", f"these images {ours}, and the paper's are whole"))

@@ -32,6 +32,7 @@ class Data:
     classes: tuple[int, ...]  # for training, validation and test
     images: tuple[int, ...]
     image_size: int | None
+    settings: Traits
     crop: Literal["whole", "cropped", "unknown"]
     studies: list[str] = field(default_factory=list)
     measured: dict[Cell, list[Measured]] = field(default_factory=dict)

@@ -27,6 +27,7 @@ class Benchmark(_Strict):
     classes: tuple[int, int, int]  # for training, validation and test
     images: tuple[int, int, int] | None = None
     image_size: int
+    settings: Traits = {}  # of the data set, where other values would not show in its counts
     whole: bool = False  # if copies exist that are cropped to the object
     unknown: str | None = None  # why nobody can have the same data
 
