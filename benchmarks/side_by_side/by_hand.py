@@ -62,15 +62,16 @@ def _learner(work: Work, pixels: Tensor, rate: float, seed: int = 0) -> tuple[Ca
     optimizer = torch.optim.Adam(network.parameters(), rate, fused=True, capturable=gpu)
     augmentation = Augmentation(**shared.AUGMENT)
 
-    def loss(episode: Tensor, bits: Tensor) -> Tensor:
-        features = embed(augment(to_unit(episode.flatten(0, 2)), augmentation, bits))
+    def loss(episode: Tensor) -> Tensor:
+        pixels = episode.flatten(0, 2)
+        features = embed(augment(to_unit(pixels), augmentation, torch.rand(8, len(pixels), device=work.device)))
         return nn.functional.cross_entropy(*_logits(features.unflatten(0, episode.shape[:3]), work.shot))
 
     compiled = torch.compile(loss, dynamic=False) if gpu else loss
 
     def step() -> None:
         optimizer.zero_grad()
-        compiled(_draw(work, pixels, work.shot, 1), torch.randint(2**60, (), device=work.device)).backward()
+        compiled(_draw(work, pixels, work.shot, 1)).backward()
         optimizer.step()
 
     return step, network, embed

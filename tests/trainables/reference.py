@@ -82,7 +82,11 @@ def _episodes():
 
 def _augmentation():
     pixels = augmentation.to_unit((255 * _noise(4, 8, 8, 3)).byte())
-    return [augmentation.augment(pixels, augmentation.Augmentation(crop=0.5, flip=True, jitter=0.4), 7)]
+    return [
+        augmentation.augment(
+            pixels, augmentation.Augmentation(crop=0.5, flip=True, jitter=0.4), augmentation.chances(4, 7, cases.CPU)
+        )
+    ]
 
 
 def _optimisation():

@@ -4,9 +4,13 @@ from scipy import stats
 from torchvision.transforms.v2 import functional as vision
 
 from kshot_trainables import augmentation
-from kshot_trainables.augmentation import Augmentation, augment, to_unit
+from kshot_trainables.augmentation import Augmentation, to_unit
 from kshot_trainables.noise import corrupt
 from kshot_trainables.tasks import Noise
+
+
+def augment(images, settings, seed):
+    return augmentation.augment(images, settings, augmentation.chances(len(images), seed, images.device))
 
 
 @pytest.fixture

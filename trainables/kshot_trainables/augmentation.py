@@ -27,12 +27,15 @@ def to_unit(pixels: Tensor) -> Tensor:
     return images if images.is_floating_point() else images.float().div_(255)
 
 
-def augment(images: Tensor, settings: Augmentation, seed: Tensor | int) -> Tensor:
+def chances(images: int, seed: Tensor | int, device: torch.device) -> Tensor:
+    """[8, B], uniform. Not part of `augment`, since torch.compile cannot let a hash of positions overflow."""
+    return randomness.uniform(randomness.branch(randomness.draws(seed, 0, images, device), 8)).T
+
+
+def augment(images: Tensor, settings: Augmentation, chance: Tensor) -> Tensor:
     """Float [B, C, H, W] in [0, 1], each image with its own random crop, flip and colours."""
     if settings.crop == 1 and not settings.flip and not settings.jitter:
         return images
-    bits = randomness.branch(randomness.draws(seed, 0, len(images), images.device), 8)
-    chance = randomness.uniform(bits).T
     if settings.crop < 1:
         images = _crop(images, settings.crop, chance[:4])
     if settings.flip:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kshot_trainables import randomness
-from kshot_trainables.augmentation import Augmentation, augment, to_unit
+from kshot_trainables.augmentation import Augmentation, augment, chances, to_unit
 from kshot_trainables.episodes import BatchSampler, Episodes, Rows, Sampler
 from kshot_trainables.evaluation import embed, evaluate
 from kshot_trainables.hardware import Machine
@@ -59,8 +59,8 @@ class Selection:
     seed: int
 
 
-def _embed(model: Model, machine: Machine, augmentation: Augmentation, pixels: Tensor, seed: Tensor | int) -> Tensor:
-    images = augment(to_unit(pixels), augmentation, seed)
+def _embed(model: Model, machine: Machine, augmentation: Augmentation, pixels: Tensor, chance: Tensor) -> Tensor:
+    images = augment(to_unit(pixels), augmentation, chance)
     with machine.autocast():
         return model.embed(images)
 
@@ -85,7 +85,7 @@ class Trainer:
         self.history = History()
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
         self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()
-        self._embed: Callable[[Tensor, Tensor | int], Tensor] = partial(_embed, model, machine, augmentation)
+        self._embed: Callable[[Tensor, Tensor], Tensor] = partial(_embed, model, machine, augmentation)
         if machine.cuda_kernels == "tuned":
             self._tune()
 
@@ -152,7 +152,8 @@ class Trainer:
                 self.history.best_weights = self.model.weights("joint")
 
     def loss(self, episode: Episodes, seed: Tensor | int) -> Tensor:
-        embeddings = self._embed(self.images.take(episode.rows()), seed)
+        pixels = self.images.take(episode.rows())
+        embeddings = self._embed(pixels, chances(len(pixels), seed, pixels.device))
         return self.model.loss(episode.inputs(embeddings), episode)
 
     def _validate(self, selection: Selection) -> None:
