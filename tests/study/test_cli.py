@@ -92,7 +92,7 @@ def test_an_incomplete_study_exits_1(study, tmp_path):
     [
         (["run", "quikstart"], "Did you mean 'quickstart'?"),
         (["run", "quickstart", "--set", "seeds"], "KEY=VALUE"),
-        (["plan", "omniglot-protonet"], "--data"),
+        (["run", "omniglot-protonet"], "--data"),
         (["status", "."], "study.json"),
         (["report", "nowhere"], "study.json"),
         (["ui", "nowhere"], "study.json"),

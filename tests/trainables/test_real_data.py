@@ -25,7 +25,7 @@ def test_omniglot_has_the_vinyals_split(real_data):
 
 
 def build(settings):
-    return Model(Method.model_validate(settings), Dimensions(3, 84, 64), 0, CPU)
+    return Model(Method.model_validate(settings), Dimensions(3, 84, 64, images=64 * 600), 0, CPU)
 
 
 @pytest.fixture(scope="module")
