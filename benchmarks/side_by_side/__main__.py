@@ -88,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="miniImageNet as train/, val/ and test/ class folders")
     parser.add_argument("rows", nargs="*", help="those whose names start so; by default, all")
-    parser.add_argument("--study-episodes", type=int, default=50)
+    parser.add_argument("--study-episodes", type=int, default=30)
     options = parser.parse_args()
     if not all((options.data / split).is_dir() for split in ("train", "val", "test")):
         parser.error(f"{options.data} lacks train/, val/ or test/")

@@ -58,6 +58,8 @@ def assert_same(module, maps, **tolerance):
         torch.testing.assert_close(
             everything(module.train(training), maps), everything(theirs.train(training), maps), **tolerance
         )
+    with torch.no_grad():
+        torch.testing.assert_close(module(maps), theirs(maps), **tolerance)
 
 
 @given(st.integers(1, 40), st.integers(3, 15), st.integers(3, 15), st.integers(0, 1), st.integers(2, 6), st.booleans())

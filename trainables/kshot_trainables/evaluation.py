@@ -22,8 +22,8 @@ VERSION = 1
 
 # Batches are sized by constants, never by free memory, since their size can change the last bit of a sum.
 # On a CPU they are small enough to stay in its cache.
-_PIXELS_IN_A_BATCH = {"cpu": 2**17, "cuda": 2**23}
-_FEATURES_IN_A_BATCH = {"cpu": 2**22, "cuda": 2**27}
+_PIXELS_IN_A_BATCH = {"cpu": 2**19, "cuda": 2**23}
+_FEATURES_IN_A_BATCH = {"cpu": 2**21, "cuda": 2**27}
 _USES_THAT_REPAY_A_TABLE, _MOST_TABLES = 2, 4
 
 PER_CLASS = "per_class"

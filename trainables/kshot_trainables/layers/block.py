@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kshot_trainables.layers import first_block, first_block_chunks
-from kshot_trainables.layers.pooling import PoolAndMoments
+from kshot_trainables.layers.pooling import PoolAndMoments, without_places
 from kshot_trainables.layers.winograd import convolve
 
 _CHANNELS_OF_AN_IMAGE = 3
@@ -44,13 +44,21 @@ def _first(images: Tensor, conv: Any, norm: Any, kernels: ModuleType) -> Tensor:
         weight = weight + (weight.to(images.dtype) - weight).detach()
     with torch.autocast(device, enabled=False):
         moments = first_block.moments(weight, kernels.gram(images)) if norm.training else []
-        return first_block.Block.apply(images, weight, *_affine(norm, sign, moments, images[:, 0].numel()), kernels)
+        scale, shift = _affine(norm, sign, moments, images[:, 0].numel())
+        if kernels is first_block_chunks and not torch.is_grad_enabled():
+            return kernels.forward(images, weight.to(images.dtype), scale, shift, learns=False)[0]
+        return first_block.Block.apply(images, weight, scale, shift, kernels)
 
 
 def _later(maps: Tensor, conv: Any, norm: Any) -> Tensor:
-    weight, sign = _turned(conv, norm)
-    convolved = convolve(maps, weight, conv.margin)
-    maxima, *moments = PoolAndMoments.apply(convolved) if norm.training else [F.max_pool2d(convolved, 2)]
+    (weight, sign), margin = _turned(conv, norm), conv.margin
+    if not norm.training and margin and maps.shape[2] % 2 and maps.shape[3] % 2:
+        maps, margin = F.pad(maps, (1, 0, 1, 0)), 0  # the pool drops the last row and column, so they are not computed
+    convolved = convolve(maps, weight, margin)
+    if norm.training:
+        maxima, *moments = PoolAndMoments.apply(convolved)
+    else:
+        maxima, moments = F.max_pool2d(convolved, 2) if convolved.requires_grad else without_places(convolved), []
     scale, shift = _affine(norm, sign, moments, convolved[:, 0].numel())
     return torch.addcmul(shift[:, None, None], scale[:, None, None], maxima).to(maxima.dtype).relu_()
 

@@ -26,11 +26,17 @@ def gram(images: Tensor) -> Tensor:
     return total[: size + 1, : size + 1]
 
 
-def forward(images: Tensor, weight: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+def forward(
+    images: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, *, learns: bool = True
+) -> tuple[Tensor, Tensor]:
     maps, places = pooling.room_for(images, len(weight))
     weight, scale, shift = weight.to(memory_format=torch.channels_last), scale[:, None, None], shift[:, None, None]
     for chunk in chunks.slices(images, len(weight)):
-        maxima, places[chunk] = F.max_pool2d(F.conv2d(images[chunk], weight, padding=1), 2, return_indices=True)
+        convolved = F.conv2d(images[chunk], weight, padding=1)
+        if learns:
+            maxima, places[chunk] = F.max_pool2d(convolved, 2, return_indices=True)
+        else:
+            maxima = pooling.without_places(convolved)
         torch.addcmul(shift, scale, maxima, out=maps[chunk]).relu_()
     return maps, places
 

@@ -17,6 +17,12 @@ def room_for(maps: Tensor, channels: int) -> tuple[Tensor, Tensor]:
     return maxima, torch.empty_like(maxima, dtype=index)
 
 
+def without_places(maps: Tensor) -> Tensor:
+    """Where no gradient is needed, in half the time of torch's, which always finds the places too."""
+    rows = torch.maximum(maps[:, :, 0:-1:2], maps[:, :, 1::2])
+    return torch.maximum(rows[..., 0:-1:2], rows[..., 1::2])
+
+
 def unpool(gradient: Tensor, places: Tensor, like: Tensor) -> Tensor:
     backward = torch.ops.aten.max_pool2d_with_indices_backward
     return backward(gradient, like, [2, 2], [2, 2], [0, 0], [1, 1], False, places.long())
