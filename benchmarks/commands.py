@@ -3,7 +3,7 @@
     python benchmarks/commands.py [STUDY ...]
 
 `usual` is five methods and five seeds on three tasks, from random features, and `ten-times` has ten times the methods.
-`every-method` is the example that trains each of them, cut to 20 episodes and one seed.
+`every-method` is the example that trains each of them, cut to 20 episodes and one seed, on glyphs.
 """
 
 import json
@@ -40,7 +40,12 @@ def from_features(folder: Path, methods: int) -> dict[str, Any]:
 STUDIES: dict[str, Callable[[Path], dict[str, Any]]] = {
     "usual": partial(from_features, methods=5),
     "ten-times": partial(from_features, methods=50),
-    "every-method": lambda _: {"extends": str(EVERY_METHOD), "train": {"episodes": 20}, "seeds": 1},
+    "every-method": lambda _: {
+        "extends": str(EVERY_METHOD),
+        "datasets": {"omniglot": {"type": "glyphs", "per_class": 20}},
+        "train": {"episodes": 20},
+        "seeds": 1,
+    },
 }
 
 
