@@ -57,6 +57,33 @@ def test_litter_and_other_spellings_change_nothing(photos, shared_photos):
     assert folder(photos).scan().ignored == [photos / "train/train1/notes.txt"]
 
 
+def test_a_hidden_folder_of_images_is_never_dropped_in_silence_unless_it_is_a_tools(photos, shared_photos):
+    for tool in (".git", ".Trashes", ".Trash-1000", ".AppleDouble", ".thumbnails", ".mypy_cache", ".@__thumb"):
+        shutil.copytree(photos / "val/val0", photos / "train" / tool / "501")
+    (photos / "train/.unknown tool").mkdir()
+    (photos / "train/.unknown tool/state.json").write_text("{}")
+    inner = shutil.copytree(photos / "val/val0", photos / "train/train0/.old")
+    assert fingerprints(folder(photos)) == fingerprints(folder(shared_photos))
+    assert folder(photos).scan().ignored == [inner]
+    shutil.copytree(inner, photos / "train/.22 calibre/day 1")
+    for path in (photos, photos / "train"):
+        with pytest.raises(Refusal, match=r"starts with a dot hides the images in \S*/train/\.22 calibre\. Take"):
+            folder(path).scan()
+
+
+def test_base_and_novel_are_splits_only_where_they_cannot_be_classes(photos, shared_photos):
+    (photos / "train").rename(photos / "base")
+    (photos / "test").rename(photos / "Novel")
+    assert fingerprints(folder(photos)) == fingerprints(folder(shared_photos))
+    (photos / "val").rename(photos / "base/val")
+    with pytest.raises(Refusal, match="has no val/ folder"):
+        folder(photos).scan()
+    (photos / "Novel").rename(photos / "base/novel")
+    (photos / "base/val").rename(photos / "base/base")  # two classes with subfolders, among six others
+    names = {name for split in folder(photos / "base").scan().splits.values() for name in split.names}
+    assert names == {"base", "novel", *(f"train{number}" for number in range(6))}
+
+
 def test_plain_class_folders_are_split_by_a_seed(tmp_path):
     root = helpers.write_photos(tmp_path, splits=["all"], classes=11, images=1) / "all"
     (root / "all0").rename(root / "train")  # photographs of trains

@@ -30,7 +30,14 @@ def class_folder(folder: Path | str, ignored: list[Path]) -> list[str]:
 def class_folders(folder: Path, ignored: list[Path]) -> Classes:
     classes: Classes = {}
     found = 0
-    for entry in images.entries(folder):
+    entries = images.entries(folder, hidden := list[Path]())
+    if hidden:  # without it, the other classes could be dealt otherwise
+        raise Refusal(
+            f"a name that starts with a dot hides the images in {some(hidden)}. Take the dot off a class's folder, "
+            "and move any other away.",
+            "path",
+        )
+    for entry in entries:
         if not entry.is_dir():
             if entry.is_symlink() and not entry.is_file():  # without it, the other classes could be dealt otherwise
                 raise Refusal(f"{entry.path} is a link that leads nowhere. Mend it or remove it.", "path")

@@ -8,11 +8,21 @@ from kshot_trainables.data import feature_files, images, low_shot_lists
 from kshot_trainables.data.feature_files import SUFFIXES, FeatureFile
 from kshot_trainables.data.low_shot_lists import CLASS_LIST, ClassLists
 from kshot_trainables.data.source import Undivided
-from kshot_trainables.data.splits import SPLIT_WORDS, SPLITS, Contents, Items, Library, Pixels, Split, SplitName
+from kshot_trainables.data.splits import (
+    BASE_AND_NOVEL,
+    SPLIT_WORDS,
+    SPLITS,
+    Contents,
+    Items,
+    Library,
+    Pixels,
+    Split,
+    SplitName,
+)
 from kshot_trainables.settings import Refusal, some
 from kshot_trainables.tasks import Protocol
 
-_FILE_WORDS: dict[str, SplitName] = SPLIT_WORDS | {"base": "train", "novel": "test"}
+_FILE_WORDS: dict[str, SplitName] = SPLIT_WORDS | BASE_AND_NOVEL
 
 
 class Features(Undivided):

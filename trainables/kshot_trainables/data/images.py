@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import unicodedata
 from pathlib import Path
 
@@ -19,6 +20,12 @@ SUFFIXES = (
 )
 _LITTER = {"__MACOSX", "Icon\r", "Thumbs.db", "desktop.ini", "Desktop.ini", "@eaDir", "__pycache__", "lost+found"}
 _LITTER |= {"$RECYCLE.BIN", "System Volume Information"}
+_OF_A_TOOL = re.compile(  # hidden folders that may hold images, and are surely no class
+    r"\.(git(hub)?|hg|svn|dvc|venv|idea|vscode|ipynb_checkpoints|huggingface|(\w+[._])?cache|download-.*"
+    r"|d?trash(es|-.*)?|recycle|temporaryitems|(spotlight|documentrevisions)-v100|appledouble|thumb(nail)?s"
+    r"|picasaoriginals|snapshots?|zfs|stversions|sync|[_@].*)",
+    re.IGNORECASE,
+)
 STUDY_MARK = ".kshot"  # in each folder that holds a study's results
 
 
@@ -39,11 +46,28 @@ def _is_shown(entry: os.DirEntry[str]) -> bool:
     return not (entry.is_dir() and os.path.exists(f"{entry.path}/{STUDY_MARK}"))  # noqa: PTH110 (likewise)
 
 
-def entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """What a user would say is in a folder."""
+def _holds_images(folder: str) -> bool:
+    return any(_holds_images(entry.path) if entry.is_dir() else is_image(entry.name) for entry in entries(folder))
+
+
+def _hides_images(entry: os.DirEntry[str]) -> bool:
+    """A class such as `.22 calibre` cannot be told from the folder of a tool that is not known here."""
+    if entry.name[0] != "." or _OF_A_TOOL.fullmatch(entry.name):
+        return False
+    try:
+        return entry.is_dir() and not Path(entry, STUDY_MARK).exists() and _holds_images(entry.path)
+    except (OSError, Refusal):
+        return False
+
+
+def entries(folder: Path | str, hidden: list[Path] | None = None) -> list[os.DirEntry[str]]:
+    """What a user would say is in a folder. Hidden folders of images that may be the user's are added to `hidden`."""
     try:
         with os.scandir(folder) as listing:
-            visible = [*filter(_is_shown, listing)]
+            every = [*listing]
+        visible = [*filter(_is_shown, every)]
+        if hidden is not None and len(visible) < len(every):
+            hidden += sorted(map(Path, filter(_hides_images, every)))
         for entry in visible:
             entry.is_dir()  # raises on a loop of links, and keeps its answer for the caller
     except OSError as error:
@@ -64,9 +88,9 @@ def files(folder: Path, *suffixes: str) -> list[Path]:
 
 
 def find_images(folder: Path | str, ignored: list[Path]) -> list[str]:
-    """The images in and below a class's folder. Other files are added to `ignored`."""
+    """The images in and below a class's folder. Other files, and hidden folders of images, are added to `ignored`."""
     found = []
-    for entry in entries(folder):
+    for entry in entries(folder, ignored):
         if entry.is_dir():
             found += find_images(entry.path, ignored)
             refuse_too_many(len(found) + len(ignored), folder)

@@ -13,6 +13,7 @@ from kshot_trainables.data.classes import LIST_FOLDERS, Boxes, class_folders, re
 from kshot_trainables.data.packs import Pack, read_packs
 from kshot_trainables.data.source import Images, OnDisk
 from kshot_trainables.data.splits import (
+    BASE_AND_NOVEL,
     SPLIT_WORDS,
     SPLITS,
     Contents,
@@ -87,10 +88,19 @@ class Found:
         return Contents(splits, ignored, note, dealt, self.layout)
 
 
+def _split_words(folders: list[Path]) -> dict[str, SplitName]:
+    """base/ and novel/ could be classes. They are splits if both hold folders, and stand alone or beside val/."""
+    pair = [folder for folder in folders if folder.name.lower() in BASE_AND_NOVEL]
+    beside = [SPLIT_WORDS.get(folder.name.lower()) for folder in folders if folder not in pair]
+    are_splits = len(pair) == 2 and (not beside or "val" in beside) and all(map(images.subfolders, pair))
+    return SPLIT_WORDS | BASE_AND_NOVEL if are_splits else SPLIT_WORDS
+
+
 def split_folders(root: Path) -> dict[SplitName, Path]:
     found: dict[SplitName, Path] = {}
-    for folder in (folders := images.subfolders(root)):
-        if split := SPLIT_WORDS.get(folder.name.lower()):
+    words = _split_words(folders := images.subfolders(root))
+    for folder in folders:
+        if split := words.get(folder.name.lower()):
             if split in found:
                 raise Refusal(f"{found[split]} and {folder} are both the {split} split. Keep one.", "path")
             found[split] = folder

@@ -22,6 +22,7 @@ SPLITS: tuple[SplitName, ...] = ("train", "val", "test")
 SPLIT_WORDS: dict[str, SplitName] = {split: split for split in SPLITS} | {"valid": "val", "validation": "val"}
 SPLIT_WORDS |= {"training": "train", "testing": "test"}
 SPLIT_WORDS |= {f"meta{mark}{split}": split for mark in "-_" for split in SPLITS}
+BASE_AND_NOVEL: dict[str, SplitName] = {"base": "train", "novel": "test"}
 SUPPORT: dict[SplitName, SplitName] = {"val": "val_support", "test": "test_support"}
 SCORED: dict[SplitName, SplitName] = {"val": "val_scored", "test": "test_scored"}
 
