@@ -18,6 +18,7 @@ from kshot_reports import spreadsheet
 from kshot_reports.words import count
 from kshot_trainables import hardware, model_file, plugins, thresholds
 from kshot_trainables.data import images as image_files
+from kshot_trainables.data import layouts
 from kshot_trainables.data.classes import class_folders
 from kshot_trainables.data.decoding import Unreadable
 from kshot_trainables.files import atomic
@@ -130,7 +131,7 @@ def _existing(place: Place) -> str:
 
 def _say_ignored(ignored: list[Path]) -> None:
     if ignored:
-        log.warning("Left out what is no image: %s.", some(ignored))
+        log.warning("Left out what is hidden or no image: %s.", some(ignored))
 
 
 def _files(pictures: Pictures) -> list[str]:
@@ -154,17 +155,29 @@ def _classes(support: Support) -> dict[str, list[str]]:
     folder = Path(_existing(support))
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Put the examples in a folder for each class.")
-    entries = image_files.entries(folder)
-    if not any(entry.is_dir() for entry in entries):
+    entries = image_files.entries(folder, hidden := list[Path]())
+    if (entries or not hidden) and not any(entry.is_dir() for entry in entries):
         return {image_files.canonical(Path(os.path.abspath(folder)).name): _files(folder)}  # noqa: PTH100 (a link keeps its name)
     ignored: list[Path] = []
     if loose := [entry.name for entry in entries if not entry.is_dir() and image_files.is_image(entry.name)]:
         raise InputError(
             f"{folder} holds both class folders and images of no class ({some(loose)}). Move those into a class."
         )
+    _refuse_folders_of_classes(folder)
     classes = class_folders(folder, ignored)
     _say_ignored(ignored)
     return classes
+
+
+def _refuse_folders_of_classes(folder: Path) -> None:
+    """A study reads these layouts too. Here the labels would be `train`, `val` and `test`, or `images`."""
+    folders = image_files.subfolders(folder)
+    outer = [*layouts.split_folders(folder).values()] or (folders if len(folders) == 1 else [])
+    if outer and all(map(image_files.subfolders, outer)) and not image_files.files(outer[0], *image_files.SUFFIXES):
+        raise InputError(
+            f"{folder} has {some([f'{each.name}/' for each in outer])} where its classes should be, with further "
+            f"folders inside. Name the folder that holds the class folders, such as {outer[0]}."
+        )
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
@@ -177,7 +190,7 @@ def check_csv(path: Path) -> None:
         if not path.is_file():
             raise InputError(f"{path} is not a file. Name one with --csv, or leave that out to print the rows.")
         with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if file.readline(100).strip() not in ("", ",".join(_COLUMNS)):
+            if (first := file.readline(100)) and first.strip() != ",".join(_COLUMNS):
                 raise InputError(f"{path} is not kshot's, and would be overwritten. Choose another --csv.")
 
 

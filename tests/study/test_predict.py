@@ -237,9 +237,13 @@ def test_code_that_computes_another_model_does_not_open_the_file(exported, monke
         ({"support": "notes.csv"}, "is not a folder"),
         ({"support": "mixed"}, r"images of no class \(0.png"),
         ({"support": "empty"}, "no image in empty"),
+        ({"support": "splits"}, "has test/, train/ where its classes should be"),
+        ({"support": "wrapped"}, "has images/ where its classes should be"),
+        ({"support": "dotted"}, "starts with a dot hides the images in dotted/.22"),
         ({"images": "empty"}, "no image in empty"),
         ({"images": "broken"}, "2 of 10 images cannot be read"),
         ({"csv": "notes.csv"}, "would be overwritten"),
+        ({"csv": "blank first.txt"}, "would be overwritten"),
         ({"csv": "empty"}, "is not a file"),
         ({"model": "notes.csv"}, "not a model"),
         ({"model": "cut.safetensors"}, "is damaged"),
@@ -253,6 +257,9 @@ def test_bad_input_is_refused_and_nothing_is_written(change, complaint, out, exp
     monkeypatch.setattr(scorer, "_PIXELS_FOR_A_THREAD", {"cpu": 1, "cuda": 1})
     Path("empty").mkdir()
     Path("notes.csv").write_text("my,own\n")
+    Path("blank first.txt").write_text("\nmy own\n")
+    for name in ("splits/train/a", "splits/test/b", "wrapped/images/a", "wrapped/images/b", "dotted/.22"):
+        shutil.copytree(support / "b", name)
     shutil.copy(support / "b/0.png", shutil.copytree(support, "mixed"))
     shutil.copytree(support / "=été 1", "broken")
     for name in ("a.jpg", "z.png"):
@@ -270,5 +277,8 @@ def test_export_replaces_only_an_earlier_export(out, exported, tmp_path):
     save_file({"weights": torch.ones(1)}, tmp_path / "mine.safetensors")
     with pytest.raises(kshot.InputError, match="would be overwritten"):
         kshot.export(out, to=tmp_path / "mine.safetensors", mlflow=False)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(kshot.InputError, match="is not a file"):
+        kshot.export(out, to=tmp_path / "pipe", mlflow=False)
     earlier = shutil.copy(exported, tmp_path / "earlier.safetensors")
     assert "Closed" in str(kshot.load(kshot.export(out, method="Closed", to=earlier, mlflow=False).path))

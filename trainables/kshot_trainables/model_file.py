@@ -96,7 +96,10 @@ def read(path: Path, card: Card) -> Scorer:
     probe = {name: tensors.pop(name) for name in list(tensors) if name.startswith(_PROBE)}
     backbone = {name.removeprefix(_BACKBONE): value for name, value in tensors.items() if name.startswith(_BACKBONE)}
     changes = [*software.differences(card.software, software.versions()), *card.own_parts]
-    remedy = f"What may have changed: {'; '.join(changes) or 'the file'}. Restore that, or export it again."
+    remedy = (  # exporting the same study again would give this file again, from its cache
+        f"What may have changed: {'; '.join(changes) or 'the file'}. Restore that, or run the study again with a new "
+        "--out and an empty cache."
+    )
     try:
         model = Model(method, card.dimensions, card.provenance.seed, machine.torch_device, backbone)
         model.load_state_dict(tensors)
