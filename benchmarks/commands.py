@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py [STUDY ...]
 
-`usual` is five methods and five seeds on three tasks, from random features, and `ten-times` has ten times the methods.
+`usual` is five methods and five seeds on two tasks, from random features, and `ten-times` has ten times the methods.
 `every-method` is the example that trains each of them, cut to 20 episodes and one seed, on glyphs.
 """
 
@@ -30,10 +30,10 @@ def from_features(folder: Path, methods: int) -> dict[str, Any]:
     return {
         "datasets": {"random": {"type": "features", "path": "f.npz"}},
         "methods": {
-            f"Matching {at}": {"head": {"type": "matching", "temperature": 0.02 * at}, "rejector": "threshold"}
+            f"Matching {at}": {"head": {"type": "matching", "temperature": 0.02 * at}, "rejector": "max_probability"}
             for at in range(1, methods + 1)
         },
-        "test": {"tasks": ["closed_set", "one_class", "open_set"], "way": 7, "shot": [1, 3], "query": 11},
+        "test": {"tasks": ["closed_set", "open_set"], "way": 7, "shot": [1, 3], "query": 11, "episodes": 100},
     }
 
 
