@@ -36,7 +36,7 @@ class Allocation:
 
 
 def _peak_bytes(study: Study) -> int:
-    return max(work.peak_bytes(arm.final_jobs(params)[0]) for arm in study.arms for params in arm.space.corners)
+    return max(work.peak_bytes(arm.final_job(params, 0)) for arm in study.arms for params in arm.space.corners)
 
 
 def _share(runs: int) -> float:

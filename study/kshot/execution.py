@@ -74,8 +74,7 @@ class Execution:
     def _refuse_a_silent_change_of_machine(self) -> None:
         """Every key holds the device and precision, so a resume without the GPUs would train everything again."""
         index = self.store.stored_index() if any(self.store.folder.glob("results/*.json")) else None
-        for key in ("device", "precision") if index else ():
-            before = index and index.machine[key]
+        for key, before in index.machine.items() if index else ():
             if (now := getattr(self.study.machine, key)) != before and getattr(self.study.file, key) == "auto":
                 raise InputError(
                     f"{self.store.folder} ran with {key} {before}, and auto now gives {now}. Resume it where it ran, "

@@ -34,7 +34,6 @@ class Exported:
 
 
 def export(store: Store, choice: packing.Choice, to: Path, *, mlflow: bool) -> Exported:
-    store.index()
     if to.exists() and not to.is_file():
         raise InputError(f"{to} is not a file. Name one with --to, such as model.safetensors.")
     if to.exists() and to.stat().st_size:
