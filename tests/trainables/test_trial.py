@@ -8,7 +8,7 @@ import weakref
 import pytest
 import torch
 
-from kshot_trainables import evaluation, hardware, optimisation, stages, training
+from kshot_trainables import evaluation, hardware, optimisation, software, stages, training
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.hardware import Machine
 from kshot_trainables.job import Rung
@@ -142,6 +142,29 @@ def test_a_truncated_stage_is_named_and_computed_again(stage, data, tmp_path, ca
         shutil.rmtree(tmp_path / "evaluate")
     assert numbers(cases.result_of(job, tmp_path)) == whole
     assert f"{tmp_path / stage}" in caplog.text
+
+
+@pytest.mark.parametrize("deleted", [["train"], ["train", "fit"], ["train", "embed"]], ids=" ".join)
+def test_weights_trained_again_elsewhere_do_not_meet_what_came_from_the_old_ones(deleted, data, tmp_path, monkeypatch):
+    """Other first weights stand in for another processor, whose rounding leads to another network."""
+    job = cases.job(data, METHOD)
+    here = numbers(cases.result_of(job, tmp_path))
+    monkeypatch.setattr(training, "Model", lambda method, sizes, seed, *rest: Model(method, sizes, seed + 1, *rest))
+    for stage in (*deleted, "evaluate"):
+        shutil.rmtree(tmp_path / stage)
+    over_the_old = numbers(cases.result_of(job, tmp_path))
+    forget(tmp_path)
+    assert over_the_old == numbers(cases.result_of(job, tmp_path)) != here
+
+
+def test_features_are_computed_again_after_an_upgrade_of_timm(data, tmp_path, monkeypatch):
+    job, embedded, fill = cases.job(data, None, {"episodes": 0}), [], evaluation.fill
+    monkeypatch.setattr(evaluation, "fill", lambda table, *args: embedded.append(len(table)) or fill(table, *args))
+    for version, times in [("1", 1), ("1", 1), ("2", 2)]:
+        monkeypatch.setitem(software.versions(), "timm", version)
+        cases.result_of(job, tmp_path)
+        shutil.rmtree(tmp_path / "evaluate")
+        assert len(embedded) == times
 
 
 @pytest.mark.parametrize("episodes", [1, 8])

@@ -11,12 +11,13 @@ from kshot_trainables.data.splits import SplitName
 from kshot_trainables.episodes import Rows
 from kshot_trainables.job import Job
 from kshot_trainables.model import Model
-from kshot_trainables.stage_cache import StageCache
+from kshot_trainables.stage_cache import StageCache, origin_of
 
 
 class FeatureTables:
-    def __init__(self, job: Job, cache: StageCache, step: int) -> None:
+    def __init__(self, job: Job, cache: StageCache, step: int, weights: dict[str, Tensor]) -> None:
         self.job, self.cache, self.step = job, cache, step
+        self._origin = origin_of({} if job.shares_features else weights)
         # A rung's are rarely read twice, and whole maps would take gigabytes for each seed.
         self.lasting = job.shares_features or (step == job.method.train.episodes and not job.method.head.reads_maps)
         self._known: dict[SplitName, Rows] = {}
@@ -34,7 +35,7 @@ class FeatureTables:
             return self._known[split]
         if self.job.data.features:
             return self._know(split, self._stored(split).values.flatten(1))
-        values = self.cache.read_table(self.job.embed_key(self.step, split))
+        values = self.cache.read_table(self.job.embed_key(self.step, split), self._origin)
         return None if values is None else self._know(split, values)
 
     def keep(self, split: SplitName, features: Rows) -> None:
@@ -42,9 +43,9 @@ class FeatureTables:
         if self.job.data.features:  # the stored ones are exact
             return
         if self.lasting:
-            key = self.job.embed_key(self.step, split)
-            with self.cache.writing_table(key, features.values.shape, features.values.dtype, keep=True) as table:
-                table[:] = features.values
+            key, values = self.job.embed_key(self.step, split), features.values
+            with self.cache.writing_table(key, self._origin, values.shape, values.dtype, keep=True) as table:
+                table[:] = values
         self._know(split, features.values)
 
     def embed(self, split: SplitName, model: Model, images: Rows) -> Generator[float, None, Rows]:
@@ -53,7 +54,7 @@ class FeatureTables:
         # Every other job waits for features that all share, so their cores are free.
         threads = joblib.cpu_count() if job.shares_features and job.machine.device == "cpu" else 1
         key, shape = job.embed_key(self.step, split), (rows, model.width)
-        with self.cache.writing_table(key, shape, job.machine.dtype, keep=self.lasting) as table:
+        with self.cache.writing_table(key, self._origin, shape, job.machine.dtype, keep=self.lasting) as table:
             for done in evaluation.fill(table, model, images, job.machine, threads):
                 yield work.embedding(job, split) * done / rows
         return self._know(split, table)

@@ -13,9 +13,14 @@ from typing import Any
 PARTIAL = ".kshot-partial"
 
 
+def content_digest(content: Any) -> str:
+    """A 128-bit name for bytes, or for any buffer of them."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def digest(*content: Any) -> str:
-    """A 128-bit name for JSON content, the same in every process and for any order of keys."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+    """A name for JSON content, the same in every process and for any order of keys."""
+    return content_digest(json.dumps(content, sort_keys=True).encode())
 
 
 def disk_is_full(error: BaseException) -> bool:

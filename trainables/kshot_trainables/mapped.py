@@ -34,6 +34,12 @@ def read(path: Path) -> Tensor:
     return table.view(torch.bfloat16) if table.dtype == torch.int16 else table
 
 
+def has_label(path: Path, label: str) -> bool:
+    with path.open("rb") as file:
+        file.seek(-len(label), os.SEEK_END)
+        return file.read() == label.encode()
+
+
 def _reserve(file: IO[bytes], size: int, path: Path) -> None:
     """Writing to a mapping on a full disk would kill the process."""
     if size > shutil.disk_usage(path.parent).free:
@@ -43,18 +49,24 @@ def _reserve(file: IO[bytes], size: int, path: Path) -> None:
 
 
 @contextmanager
-def writing_array(path: Path, shape: tuple[int, ...], dtype: type) -> Iterator[NDArray[Any]]:
-    """Yield a mapped array to fill, which other processes can map too, and which becomes `path` once it is whole."""
+def writing_array(path: Path, shape: tuple[int, ...], dtype: type, label: str = "") -> Iterator[NDArray[Any]]:
+    """Yield a mapped array to fill, which other processes can map too, and which becomes `path` once it is whole.
+
+    The label follows the array, where NumPy does not look, so that the two are replaced together.
+    """
     with atomic(path) as partial:
         table = np.lib.format.open_memmap(partial, "w+", dtype, tuple(shape))
         with partial.open("rb+") as file:
-            _reserve(file, partial.stat().st_size, path)
+            _reserve(file, file.seek(0, os.SEEK_END), path)
+            file.write(label.encode())
         yield table
         table.flush()
 
 
 @contextmanager
-def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool = True) -> Iterator[Tensor]:
+def writing(
+    path: Path, shape: tuple[int, ...], dtype: torch.dtype, label: str = "", *, keep: bool = True
+) -> Iterator[Tensor]:
     """Yield a table to fill, which becomes `path` once it is whole or, if not kept, lasts as long as the tensor."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if not keep:
@@ -62,7 +74,7 @@ def writing(path: Path, shape: tuple[int, ...], dtype: torch.dtype, *, keep: boo
             _reserve(file, math.prod(shape) * dtype.itemsize, path)
             yield torch.from_numpy(np.memmap(file, _STORED_AS[dtype], "w+", shape=tuple(shape))).view(dtype)
         return
-    with writing_array(path, shape, _STORED_AS[dtype]) as table:
+    with writing_array(path, shape, _STORED_AS[dtype], label) as table:
         yield torch.from_numpy(table).view(dtype)
 
 

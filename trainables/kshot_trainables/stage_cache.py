@@ -16,20 +16,35 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from kshot_trainables import mapped
+from kshot_trainables import mapped, software
 from kshot_trainables.data import cache as data_cache
 from kshot_trainables.episodes import Rows
-from kshot_trainables.files import atomic
+from kshot_trainables.files import atomic, content_digest, digest
 from kshot_trainables.home import Home
 
 log = logging.getLogger("kshot")
 
 Stage = Literal["pretrain", "train", "fit", "evaluate"]
 
+_OF_ANOTHER_ORIGIN = "is not from these weights and this version of timm"
+
 
 class Stored(NamedTuple):
     tensors: dict[str, Tensor]
     notes: dict[str, Any]
+
+
+def origin_of(weights: dict[str, Tensor]) -> str:
+    """What features and fitted parts were computed from, which their keys cannot tell.
+
+    Training again on another processor gives other weights under the same key, and another timm may build another
+    network from the same weights.
+    """
+    return digest(content_digest(save(_storable(weights))), software.versions()["timm"])
+
+
+def _storable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
 
 
 @dataclass(frozen=True)
@@ -58,10 +73,9 @@ class StageCache:
             partial.write_bytes(content)
         self._send(path)
 
-    def _damaged(self, path: Path) -> None:
-        log.warning(
-            "%s is damaged, and will be computed again.", f"The cache's {self._name(path)}" if self.home else path
-        )
+    def _unusable(self, path: Path, why: str = "is damaged") -> None:
+        name = f"The cache's {self._name(path)}" if self.home else path
+        log.warning("%s %s, and will be computed again.", name, why)
 
     def data(self, fingerprint: str, device: torch.device) -> Rows:
         root = self.home.node_folder if self.home else self.root
@@ -74,21 +88,24 @@ class StageCache:
     def path(self, stage: Stage, key: str) -> Path:
         return self.root / stage / f"{key}.safetensors"
 
-    def read(self, stage: Stage, key: str) -> Stored | None:
+    def read(self, stage: Stage, key: str, origin: str | None = None) -> Stored | None:
         if not (path := self._fetched(self.path(stage, key))).exists():
             return None
         try:
             with safe_open(path, "pt") as file:
                 tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
                 notes, environment = json.loads(file.metadata()["kshot"])
-                self.environments_read.append(environment)
-                return Stored(tensors, notes)
         except SafetensorError:
-            self._damaged(path)
+            self._unusable(path)
             return None
+        if notes.get("origin") != origin:
+            self._unusable(path, _OF_ANOTHER_ORIGIN)
+            return None
+        self.environments_read.append(environment)
+        return Stored(tensors, notes)
 
     def write(self, stage: Stage, key: str, tensors: dict[str, Tensor], **notes: Any) -> Stored:
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+        tensors = _storable(tensors)
         self._store(self.path(stage, key), save(tensors, {"kshot": json.dumps([notes, self.environment])}))
         return Stored(tensors, notes)
 
@@ -96,18 +113,24 @@ class StageCache:
         """Of a split's features."""
         return self.root / "embed" / f"{key}.npy"
 
-    def read_table(self, key: str) -> Tensor | None:
+    def read_table(self, key: str, origin: str) -> Tensor | None:
         try:
-            return mapped.read(self._fetched(self.table_path(key)))
+            table = mapped.read(path := self._fetched(self.table_path(key)))
         except FileNotFoundError:
             return None
         except mapped.DAMAGED:
-            self._damaged(self.table_path(key))
+            self._unusable(self.table_path(key))
             return None
+        if not mapped.has_label(path, origin):
+            self._unusable(path, _OF_ANOTHER_ORIGIN)
+            return None
+        return table
 
     @contextmanager
-    def writing_table(self, key: str, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool) -> Iterator[Tensor]:
-        with mapped.writing(self.table_path(key), shape, dtype, keep=keep) as table:
+    def writing_table(
+        self, key: str, origin: str, shape: tuple[int, ...], dtype: torch.dtype, *, keep: bool
+    ) -> Iterator[Tensor]:
+        with mapped.writing(self.table_path(key), shape, dtype, origin, keep=keep) as table:
             yield table
         if keep:
             self._send(self.table_path(key))
@@ -121,7 +144,7 @@ class StageCache:
         try:
             return torch.load(path, map_location=device, weights_only=True)
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
-            self._damaged(path)
+            self._unusable(path)
             return None
 
     def write_checkpoint(self, key: str, state: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from kshot_trainables.illustration import illustrate
 from kshot_trainables.job import Job
 from kshot_trainables.model import Model
 from kshot_trainables.result import Illustration
-from kshot_trainables.stage_cache import StageCache, Stored
+from kshot_trainables.stage_cache import StageCache, Stored, origin_of
 from kshot_trainables.tasks import METRICS, AnyTest, ProtocolTest, Test
 from kshot_trainables.training import History, Trainer
 
@@ -35,13 +35,23 @@ class Stages:
         """`trainer` is that of an earlier rung, to carry on with."""
         self.job, self.cache, self.step, self.trainer = job, cache, step, trainer
         self.device = job.machine.torch_device
-        self._tables = FeatureTables(job, cache, step)
+        self._trained: Stored | None = None
+        self._tables: FeatureTables | None = None
         self._model: Model | None = None
 
     def _images(self, split: SplitName) -> Rows:
         return self.cache.data(self.job.data.splits[split].fingerprint, self.device)
 
+    def _tables_of(self, weights: dict[str, Tensor]) -> FeatureTables:
+        self._tables = self._tables or FeatureTables(self.job, self.cache, self.step, weights)
+        return self._tables
+
     def trained(self) -> Working[Stored]:
+        """Read once, so that all later stages have the same weights."""
+        self._trained = self._trained or (yield from self._train())
+        return self._trained
+
+    def _train(self) -> Working[Stored]:
         job, key = self.job, self.job.train_key(self.step)
         if not job.method.trains:
             return Stored({}, {})
@@ -58,7 +68,7 @@ class Stages:
             self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, pretrained)
         history = yield from self._advance(self.trainer, job.training_key, until, work.step(job))
         if self.trainer.best_features:
-            self._tables.keep("val", self.trainer.best_features)
+            self._tables_of(history.best_weights).keep("val", self.trainer.best_features)
         return self.cache.write(
             "train", key, history.best_weights, curves=history.curves(), chosen_episode=history.chosen_episode
         )
@@ -98,17 +108,18 @@ class Stages:
         return model
 
     def features(self, split: SplitName) -> Working[Rows]:
-        if (features := self._tables.find(split)) is None:
+        tables = self._tables_of((yield from self.trained()).tensors)
+        if (features := tables.find(split)) is None:
             model = self._model or (yield from self._restored())
-            features = yield from self._tables.embed(split, model, self._images(split))
+            features = yield from tables.embed(split, model, self._images(split))
         return features
 
     def fitted(self) -> Working[Model]:
         if self._model:
             return self._model
         job, key = self.job, self.job.fit_key(self.step)
-        model = yield from self._restored()
-        if stored := self.cache.read("fit", key):
+        model, origin = (yield from self._restored()), origin_of((yield from self.trained()).tensors)
+        if stored := self.cache.read("fit", key, origin):
             model.load_weights("fitted", stored.tensors)
         elif any(part.fitted for _, part in job.method.parts()):
             training, held_out = (
@@ -116,7 +127,7 @@ class Stages:
                 (yield from self.features(self.job.method.held_out)),
             )
             fitting.fit(model, training, held_out, job.method.shape, job.seed)
-            self.cache.write("fit", key, model.weights("fitted"))
+            self.cache.write("fit", key, model.weights("fitted"), origin=origin)
             yield work.fitting(job)
         self._model = model
         return model

@@ -4,7 +4,6 @@ A file's stamp is its inode, its size, and the times of its last write and of it
 last of these, so a copy that keeps sizes and dates still has a new stamp.
 """
 
-import hashlib
 import os
 import stat
 import time
@@ -18,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kshot_trainables.data import cores
-from kshot_trainables.files import atomic, digest
+from kshot_trainables.files import atomic, content_digest, digest
 from kshot_trainables.settings import Refusal, some
 
 Arrays = dict[str, NDArray[Any]]
@@ -33,7 +32,7 @@ _FILES_WORTH_REMEMBERING, _BYTES_WORTH_REMEMBERING = 2_000, 2**25
 
 
 def content_hash(content: Any) -> bytes:
-    return hashlib.sha256(content).hexdigest()[:32].encode()
+    return content_digest(content).encode()
 
 
 def read_bytes(path: str) -> bytes:
