@@ -10,6 +10,9 @@ from kshot_reports.statistics import interval
 if TYPE_CHECKING:
     from kshot_reports.published.comparison import Comparison
 
+# These score the same images in every seed, and their few draws of examples may be fixed too.
+PROTOCOLS = ("low_shot", "long_tail")
+
 
 class Cell(NamedTuple):
     task: str

@@ -7,10 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from kshot_reports.findings import Cell, Findings, Row
-
-# These score the same images in every seed, and their few draws of examples may be fixed too.
-_PROTOCOLS = ("low_shot", "long_tail")
+from kshot_reports.findings import PROTOCOLS, Cell, Findings, Row
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ def _profile(line: Row) -> Profile:
     roc: dict[Cell, list[list[float]]] = defaultdict(list)
     for seed in line.details():
         for cell, values in seed.episodes.items():
-            sampled = len(values) > 1 and cell.task not in _PROTOCOLS
+            sampled = len(values) > 1 and cell.task not in PROTOCOLS
             variances[cell].append(float(np.var(values, ddof=1)) / len(values) if sampled else math.nan)
             if cell.metric == "accuracy":
                 accuracies[cell].update(values)

@@ -37,7 +37,7 @@ def _data(entry: Entry) -> Data:
     return Data(
         label=entry.arm.dataset,
         type=record.settings["type"],
-        classes=tuple(len(record.splits[split].classes) for split in _SPLITS),
+        names={split: record.splits[split].classes for split in _SPLITS},
         images=tuple(record.splits[split].images for split in _SPLITS),
         image_size=record.settings.get("image_size"),
         settings=paths.flatten(record.settings),

@@ -15,6 +15,7 @@ from kshot_trainables.data.source import Images
 from kshot_trainables.parts import BackboneSettings, Dimensions
 from kshot_trainables.settings import Refusal, one_line, some
 
+_IMAGENET = re.compile(r"(?:\b|_)in(1|12|21|22)k")
 _PARTS_OF_IMAGENET = ("mini_imagenet", "tiered_imagenet", "imagenet_fewshot", "imagenet_lt")
 
 
@@ -82,11 +83,15 @@ def noted(sources: list[Source], used: list[BackboneSettings]) -> list[Source]:
 
 def overlap(backbone: TimmSettings, dataset: str, classes: list[str]) -> str:
     """timm's tags name the ImageNet subsets that a model has seen. Classes are compared by their names."""
-    sizes = {int(size) for size in re.findall(r"(?:\b|_)in(1|12|21|22)k", backbone.model.partition(".")[2])}
+    tag = backbone.model.partition(".")[2]
+    sizes = {int(size) for size in _IMAGENET.findall(tag)}
     if backbone.weights or not sizes:
         name = f"The backbone in {backbone.weights.name}" if backbone.weights else backbone.model
         return f"{name} was pre-trained on images that may include the test classes."
-    start = f"{backbone.model} was pre-trained on ImageNet-{max(sizes)}k, which"
+    first, fine_tuned, _ = tag.partition("ft_")
+    elsewhere = fine_tuned and not _IMAGENET.search(first)
+    before = "images that may include the test classes, and then on " if elsewhere else ""
+    start = f"{backbone.model} was pre-trained on {before}ImageNet-{max(sizes)}k, which"
     known = frozenset().union(*map(_names, sizes))
     seen = [name for name in classes if dataset in _PARTS_OF_IMAGENET or known.intersection(_endings(name))]
     if len(seen) == len(classes):

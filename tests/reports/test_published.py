@@ -18,11 +18,12 @@ from kshot_reports.findings import Row
 from kshot_reports.published import layout
 from kshot_reports.published.papers import cell_of, papers
 from kshot_reports.published.verdicts import half_width
+from kshot_trainables.data import cub
 from tests.study.built_in import outlined
 
 THESIS, ROY = papers()
 ONE_SHOT = "closed_set/5way-1shot/accuracy"
-WHOLE = "CUB's images are whole."
+WHOLE = cub.NOTES["none"]
 
 
 @pytest.fixture
@@ -166,12 +167,41 @@ def test_any_other_condition_is_not_comparable(changes, kind, text, entries):
 
 
 def test_cropped_birds_and_a_part_of_a_data_set_are_named(entries):
-    for note, text in [("CUB's images were supplied cropped to the bird.", "are cropped"), ("", "may be cropped")]:
-        found = verdict(compared(entries("thesis-table-4.6", note)), "ProtoNet", source="Table 4.6")
+    for crop, text in [("already", "are cropped"), ("boxes", "are cropped"), (None, "may be cropped")]:
+        found = verdict(compared(entries("thesis-table-4.6", cub.NOTES[crop])), "ProtoNet", source="Table 4.6")
         assert text in dict(found.departures)["crop"]
     fewer = entries("thesis-table-4.1")
     fewer[0].dataset.splits["test"].images = 2000
     assert "38,400 / 9,600 / 2,000 in place of" in dict(verdict(compared(fewer), "ProtoNet").departures)["data"]
+
+
+@pytest.mark.parametrize("named", ["{}", "{} (nematode)"])
+def test_another_split_of_the_same_size_is_not_the_benchmark(named, entries):
+    rows, usual = entries("thesis-table-4.1"), THESIS.benchmarks["mini_imagenet"].wordnet_ids
+    splits = rows[0].dataset.splits
+    for split, ids in usual.items():
+        splits[split].classes = [named.format(each) for each in reversed(ids)]
+    assert verdict(compared(rows), "ProtoNet").departures == []
+    splits["test"].classes[:2] = [named.format(each) for each in ("n01532829", "n01558993")]  # training classes
+    comparison = compared(rows)
+    expected = [("data", "2 of the 20 classes in test are not those of the usual split")]
+    assert verdict(comparison, "ProtoNet").departures == comparison.rulings[0].departures == expected
+
+
+@pytest.mark.parametrize(
+    ("table", "method", "slot", "metric"),
+    [
+        ("4.1", "Model Regression Networks", "head", ONE_SHOT),
+        ("3.1", "CLEAR", "rejector", "one_class/1way-1shot/auroc"),
+    ],
+)
+def test_a_frozen_parts_budget_counts(table, method, slot, metric, entries):
+    changes = {f"methods.{method}.{slot}": {"frozen": {"episodes": 10}, "svm_images": 100}}
+    found = verdict(compared(entries(f"thesis-table-{table}", **changes)), method, metric, f"Table {table}")
+    assert found.departures == [
+        ("budget", f"{slot}.frozen.episodes is 10 of 2,000"),
+        ("budget", f"{slot}.svm_images is 100 of 6,400"),
+    ]
 
 
 def test_a_calibration_matters_to_decisions_alone(entries):

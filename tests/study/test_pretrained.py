@@ -164,6 +164,8 @@ def test_images_are_decoded_as_the_backbone_expects_unless_the_study_says_otherw
         ("resnet18.a1_in1k", "folder", ["Vireo"], "no class with the name"),
         ("convnext_tiny.fb_in22k_ft_in1k", "folder", ["Vireo"], "ImageNet-22k, which includes all"),
         ("vit_small_patch14_dinov2.lvd142m", "folder", ["Vireo"], "may include the test classes"),
+        ("resnet50.fb_swsl_ig1b_ft_in1k", "folder", ["zzz"], "may include the test classes, and then on ImageNet-1k"),
+        ("vit_base_patch16_224.augreg_in21k_ft_in1k", "folder", ["zzz"], "pre-trained on ImageNet-21k"),
     ],
 )
 def test_the_note_says_which_test_classes_the_backbone_has_seen(model, dataset, classes, expected):

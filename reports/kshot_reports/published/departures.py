@@ -1,5 +1,6 @@
 """The ways in which a result was not obtained as a paper's was."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -39,6 +40,11 @@ def of_data(data: Data, benchmarks: dict[str, Benchmark]) -> list[Departure]:
         found.append(_instead("data", "the number of classes", data.classes, benchmark.classes))
     elif benchmark.images and data.images != benchmark.images:
         found.append(_instead("data", "the number of images", data.images, benchmark.images))
+    for split, usual in benchmark.wordnet_ids.items():
+        ids = {each for name in data.names[split] for each in re.findall(r"n\d{8}", name)}
+        if others := ids.difference(usual):
+            text = f"{len(others)} of the {len(data.names[split])} classes in {split} are not those of the usual split"
+            found.append(Departure("data", text))
     if data.image_size != benchmark.image_size:
         found.append(_instead("data", "image_size", data.image_size, benchmark.image_size))
     for path, theirs in benchmark.settings.items():

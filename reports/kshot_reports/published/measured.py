@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from kshot_reports.findings import Cell
+from kshot_reports.findings import PROTOCOLS, Cell
 from kshot_reports.published.papers import Traits
 
 REJECTING = ("one_class", "open_set")
@@ -29,7 +29,7 @@ class Data:
 
     label: str
     type: str
-    classes: tuple[int, ...]  # for training, validation and test
+    names: dict[str, list[str]]  # of the classes for training, validation and test
     images: tuple[int, ...]
     image_size: int | None
     settings: Traits
@@ -37,9 +37,13 @@ class Data:
     studies: list[str] = field(default_factory=list)
     measured: dict[Cell, list[Measured]] = field(default_factory=dict)
 
+    @property
+    def classes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.names.values()))
+
     def add(self, cell: Cell, measured: Measured) -> None:
         """A protocol's way follows from the data, so it is not part of the cell's name."""
-        cell = cell._replace(way=0) if cell.task in ("low_shot", "long_tail") else cell
+        cell = cell._replace(way=0) if cell.task in PROTOCOLS else cell
         self.measured.setdefault(cell, []).append(measured)
 
 

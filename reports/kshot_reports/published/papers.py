@@ -27,6 +27,7 @@ class Benchmark(_Strict):
     classes: tuple[int, int, int]  # for training, validation and test
     images: tuple[int, int, int] | None = None
     image_size: int
+    wordnet_ids: dict[str, list[str]] = {}  # of a split's classes
     settings: Traits = {}  # of the data set, where other values would not show in its counts
     whole: bool = False  # if copies exist that are cropped to the object
     unknown: str | None = None  # why nobody can have the same data
@@ -122,5 +123,10 @@ def cell_of(metric: str) -> Cell:
 @cache
 def papers() -> tuple[Paper, ...]:
     folder = resources.files("kshot_reports.published")
-    texts = ((folder / name).read_text(encoding="utf-8") for name in ("thesis.toml", "roy.toml"))
-    return tuple(Paper.model_validate(tomllib.loads(text)) for text in texts)
+    benchmarks, *found = (
+        tomllib.loads((folder / f"{name}.toml").read_text(encoding="utf-8")) for name in ("benchmarks", "thesis", "roy")
+    )
+    return tuple(
+        Paper.model_validate(paper | {"benchmarks": {name: benchmarks[name] for name in paper["benchmarks"]}})
+        for paper in found
+    )

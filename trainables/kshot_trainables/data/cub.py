@@ -20,7 +20,8 @@ ARCHIVE = Remote(
     "CUB_200_2011",
 )
 _SPLIT_BY_POSITION: tuple[SplitName, ...] = ("train", "val", "train", "test")
-_NOTES = {
+# Study folders hold these words, and a report tells the crop from them.
+NOTES = {
     "none": "CUB's images are whole.",
     "boxes": "CUB's images are cropped to the bird, which makes the task easier.",
     "already": "CUB's images were supplied cropped to the bird, which makes the task easier.",
@@ -59,7 +60,7 @@ class Cub(AnyLayout, Downloadable):
             contents = found.divided(usual)
         else:
             contents = found.as_stored()
-        note = _NOTES[self.crop or _evident_crop(self._official(), library)]
+        note = NOTES[self.crop or _evident_crop(self._official(), library)]
         if any(contents.splits[split].names != usual[split] for split in SPLITS):
             note += " Its classes are not in the usual split."
         return replace(contents, note=note)
