@@ -49,6 +49,9 @@ def test_each_is_planned_without_its_data(name, tmp_path, monkeypatch, caplog):
         ("thesis-figure-5.6", ["thesis-table-5.1"], 0),
         ("thesis-figure-5.8", ["thesis-table-5.1", "thesis-figure-4.4"], 3),
         ("thesis-claims", [f"thesis-{each}" for each in ("table-3.1", "table-5.1", "figure-4.4", "figure-4.5")], 1),
+        ("thesis-cpu-mini", [], 7),
+        ("thesis-cpu-cub", [], 5),
+        ("posterior-contest", ["thesis-cpu-mini"], 0),
         ("roy-table-2", [], 1),
         ("roy-figure-3", ["roy-table-2"], 0),
         ("roy-figure-6", ["roy-table-2"], 0),
@@ -70,7 +73,7 @@ def test_training_on_the_validation_classes_starts_from_the_plain_tables_runs(jo
 
 def test_a_label_means_the_same_in_every_study():
     meanings = {}
-    for name in OF_THE_PAPERS:
+    for name in (name for name in OF_THE_PAPERS if "-cpu-" not in name):  # those have a budget of their own
         for arm in outlined(name).arms:
             assert meanings.setdefault((arm.source.label, arm.label), arm.method({})) == arm.method({}), (
                 name,
