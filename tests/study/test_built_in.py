@@ -107,6 +107,8 @@ def tiny(name):
             kind = part.get("type") if isinstance(part, dict) else part
             if kind in ("clear", "model_regression"):
                 changes[f"methods.{label}.{slot}"] = {"frozen": {"episodes": 1}, "svm_images": 100}
+            if isinstance(part, dict) and part.get("frozen") is True:
+                changes[f"methods.{label}.{slot}.frozen"] = {"episodes": 1}
             if slot == "augmenter":
                 changes[f"methods.{label}.augmenter"] = {"n_aug": 4, "frozen": {"episodes": 1, "way": 2}}
             if kind == "intra_class_transfer":

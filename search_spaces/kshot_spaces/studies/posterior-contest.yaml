@@ -4,7 +4,6 @@ description: >-
   the budget for two cores of thesis-cpu-mini, and shares its backbones.
 datasets:
   cub: {type: cub, path: cub-cropped, image_size: 48}
-  omniglot: {type: omniglot, path: omniglot}
 methods:
   - Posterior: {rejector: {calibration: validation}}
   # These train jointly, each with a backbone of its own, as in the thesis.

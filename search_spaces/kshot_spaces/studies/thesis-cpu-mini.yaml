@@ -24,7 +24,7 @@ methods:
   - ProtoNet + OpenMax: {rejector: {type: openmax, leave_one_out: false}}
   - Model Regression Networks: {head: model_regression}
   - Hallucinator: {augmenter: hallucinator}
-  - Transfer: {augmenter: intra_class_transfer}
+  - Transfer: {augmenter: {type: intra_class_transfer, superclasses: 5}}
   # 8 is to 12 as the thesis's 20 is to 30.
   - ProtoNet at N_train 12: {train: {way: 12}}
 search: null

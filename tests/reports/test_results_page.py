@@ -1,0 +1,64 @@
+"""The documented results follow, by scipy, from the per-seed files beside them."""
+
+import re
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+from benchmarks.results_page import BLOCK, DOCS, filled
+from kshot_reports.words import heading
+
+FIGURE = re.compile(r"([+−]?\d+\.\d+) ± (\d+\.\d+)")
+TITLE = re.compile(r"(?P<dataset>\w+): (?P<task>closed-set|one-class|open-set)( accuracy)?(, minus (?P<baseline>.+))?")
+PAGES = "".join(page.read_text(encoding="utf-8") for page in sorted(DOCS.glob("*.md")))
+
+
+def named(block):
+    return f"{block['study']}, {block['title']}"
+
+
+def cells(table):
+    """Each figure, with its row's label, its column's heading, and the line that opens its group."""
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.strip().splitlines())
+    group = ""
+    for label, *values in rows:
+        group = group if any(values) else label
+        for column, value in zip(header[1:], values, strict=True):
+            if figure := FIGURE.search(value):
+                yield label.replace("\\", ""), column, group, [float(n.replace("−", "-")) for n in figure.groups()]
+
+
+def per_seed(study):
+    seeds = pd.read_csv(DOCS / "results" / study / "seeds.csv")
+    seeds["metric"], seeds["task"] = seeds["metric"].map(heading), seeds["task"].str.replace("_", "-")
+    return seeds.pivot(index=["dataset", "task", "method", "shot", "metric"], columns="seed", values="value") * 100
+
+
+def interval(values):
+    assert len(values) == 5
+    return pytest.approx([values.mean(), stats.t.ppf(0.975, 4) * stats.sem(values)], abs=0.00501)
+
+
+@pytest.mark.parametrize(
+    "block", [block for block in BLOCK.finditer(PAGES) if TITLE.fullmatch(block["title"])], ids=named
+)
+def test_each_figure_of_a_table_follows_from_its_seeds(block):
+    title, figures = TITLE.fullmatch(block["title"]), list(cells(block["table"]))
+    seeds = per_seed(block["study"]).loc[title["dataset"], title["task"]]
+    assert figures
+    for label, column, group, figure in figures:
+        shot, metric = int(re.search(r"(\d+)-shot", group or column)[1]), column if group else "Accuracy"
+        baseline = seeds.loc[title["baseline"], shot, metric] if title["baseline"] else 0
+        assert figure == interval(seeds.loc[label, shot, metric] - baseline), (label, column, group)
+
+
+def test_the_readme_has_no_figure_of_its_own():
+    readme = (DOCS.parent / "README.md").read_text(encoding="utf-8")
+    assert set() < set(FIGURE.findall(readme)) <= set(FIGURE.findall(PAGES))
+
+
+def test_filling_the_page_replaces_one_studys_tables_alone():
+    page = "Text\n<!-- a | d: one-class -->\n| old |\n<!-- end -->\n<!-- b | d: one-class -->\n| other |\n<!-- end -->"
+    report = "### d: one-class\n\n| new |\n| none | – | – |\n| \\1 |\n\nA caption.\n\n### d: open-set\n\n| unused |\n"
+    assert filled(page, "a", report) == page.replace("| old |\n", "\n| new |\n| \\1 |\n\n")
