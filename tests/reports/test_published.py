@@ -23,7 +23,7 @@ from tests.study.built_in import outlined
 
 THESIS, ROY = papers()
 ONE_SHOT = "closed_set/5way-1shot/accuracy"
-WHOLE = cub.NOTES["none"]
+WHOLE = "CUB's images are whole."
 
 
 @pytest.fixture
@@ -167,8 +167,15 @@ def test_any_other_condition_is_not_comparable(changes, kind, text, entries):
 
 
 def test_cropped_birds_and_a_part_of_a_data_set_are_named(entries):
-    for crop, text in [("already", "are cropped"), ("boxes", "are cropped"), (None, "may be cropped")]:
-        found = verdict(compared(entries("thesis-table-4.6", cub.NOTES[crop])), "ProtoNet", source="Table 4.6")
+    assert cub.NOTES["none"] == WHOLE
+    for note, text in [
+        ("CUB's images were supplied cropped to the bird.", "are cropped"),
+        ("", "may be cropped"),
+        (cub.NOTES["already"], "are cropped"),
+        (cub.NOTES["boxes"], "are cropped"),
+        (cub.NOTES[None], "may be cropped"),
+    ]:
+        found = verdict(compared(entries("thesis-table-4.6", note)), "ProtoNet", source="Table 4.6")
         assert text in dict(found.departures)["crop"]
     fewer = entries("thesis-table-4.1")
     fewer[0].dataset.splits["test"].images = 2000

@@ -81,6 +81,16 @@ def test_a_label_means_the_same_in_every_study():
             )
 
 
+@pytest.mark.parametrize("name", ["thesis-cpu-mini", "thesis-cpu-cub"])
+def test_a_cut_down_study_changes_only_the_training_of_a_label(name):
+    others = ("thesis-claims", "thesis-table-4.1", "thesis-table-5.1")
+    full = {arm.label: arm.method({}) for other in others for arm in outlined(other).arms}
+    shared = [arm for arm in outlined(name).arms if arm.label in full]
+    assert shared
+    for arm in shared:
+        assert list(arm.method({}).parts()) == list(full[arm.label].parts()), arm.label
+
+
 def test_every_published_table_has_a_study():
     assert {name for paper in papers() for name in paper.tables} <= set(OF_THE_PAPERS)
 
