@@ -14,6 +14,7 @@ A part is an `nn.Module` with a nested `Settings` model, whose fields are its ke
     scales_to_all_classes  head      True       It can score all classes at once, as a protocol asks. Never on images.
     against_augmenters     head      None       The reason why it cannot take generated features.
     reads_logits           rejector  False      Its score depends on the head.
+    wants_large_maps       read-out  False      Conv64 gives it the last maps before their pool, at twice the side.
     smallest_image         backbone  1          The side, in pixels, of the smallest image that it takes.
     has_blocks             backbone  True       It has blocks and maps, which a branch, a head or a read-out can use.
     relative_time          backbone  1.0        Its time for an image, as a multiple of Conv64's. Only for estimates.
@@ -22,7 +23,6 @@ A part is an `nn.Module` with a nested `Settings` model, whose fields are its ke
 Shapes: E episodes, N known classes, K shots, Q queries, D features, and B images of C channels by H by W pixels.
 """
 
-import copy
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -309,8 +309,15 @@ class Part(nn.Module):
 class ReadOutSettings(Settings):
     """They lie within the backbone's settings, which watch any file that they name."""
 
+    wants_large_maps: ClassVar[bool] = False
+
     type: str
     """The name of a built-in read-out, or `module:Class` for one of your own."""
+
+    @property
+    def blocks_read(self) -> int:
+        """It runs on the maps of each of this many last blocks, and their vectors are joined."""
+        return 1
 
 
 class ReadOut(Part):
@@ -328,6 +335,8 @@ READ_OUTS = Slot(
         "flatten": "backbones.pooling:Flatten",
         "mean": "backbones.pooling:GlobalAverage",
         "max": "backbones.pooling:GlobalMaximum",
+        "second_order": "backbones.second_order:SecondOrder",
+        "bdc": "backbones.bdc:BrownianDistanceCovariance",
     },
     base="parts:ReadOut",
     settings_base="parts:ReadOutSettings",
@@ -372,6 +381,9 @@ class BackboneSettings(JointSettings):
     pool: Pool | None = None
     """The read-out that turns the last maps into a vector, in place of the backbone's own. Only for a backbone that
     has maps."""
+    mirror: bool = False
+    """Whether an image's vector is averaged with its mirror image's, in tests and predictions. Training does not
+    change. It suits photos, and not writing."""
 
     @classmethod
     def inherits(cls, setting: str) -> bool:
@@ -404,6 +416,14 @@ class BackboneSettings(JointSettings):
         return self.pool if isinstance(self.pool, ReadOutSettings) else None
 
     @property
+    def mirrors(self) -> bool:
+        """Whether kshot averages each vector with the mirror image's."""
+        return self.mirror and self.inherits("mirror")
+
+    def without_mirroring(self) -> Self:
+        return self.model_copy(update={"mirror": False}) if self.mirrors else self
+
+    @property
     def user_classes(self) -> list[str]:
         if self.read_out and plugins.is_own(self.read_out.type):
             return [*super().user_classes, self.read_out.type]
@@ -416,8 +436,10 @@ class BackboneSettings(JointSettings):
         return values
 
     def content(self) -> dict[str, Any]:
-        """The read-out's code counts too. Saved models hold digests of this, so a first version adds nothing to it."""
+        """The read-out's code counts too. Saved models hold digests of this, so what is not used adds nothing to it."""
         content = super().content()
+        if self.inherits("mirror") and not self.mirror:
+            del content["mirror"]
         version = READ_OUTS.version(self.read_out.type) if self.read_out else Part.version
         if version != Part.version:
             content["pool"] = [content["pool"], version]
@@ -476,16 +498,16 @@ class Backbone(Part):
         read_out = READ_OUTS.lookup(settings.type)
         self.pool = nn.Sequential(*before)
         if read_out.__init__ is not Part.__init__:  # only then can it use the shape, which takes a pass to find
-            _, channels, height, width = self.pool(self.blank_maps(dimensions)).shape
+            _, channels, height, width = self.pool(self.blank_maps(dimensions)[-1]).shape
             dimensions = replace(dimensions, map_shape=(height, width, channels))
         self.pool.append(read_out(settings, dimensions))
         self.has_built_read_out = True
 
     @torch.no_grad()
-    def blank_maps(self, dimensions: Dimensions) -> Tensor:
-        """The last maps of one black image of these dimensions, which show their shape."""
+    def blank_maps(self, dimensions: Dimensions) -> list[Tensor]:
+        """The `activations` of one black image of these dimensions, which show their shapes."""
         blank = torch.zeros(1, dimensions.channels, dimensions.image_size, dimensions.image_size)
-        maps = self.eval().activations(blank)[-1]
+        maps = self.eval().activations(blank)
         self.train()
         return maps
 
@@ -524,11 +546,15 @@ class Backbone(Part):
 
     def forward(self, images: Tensor) -> Tensor:
         """Vectors [B, D] of float images [B, C, H, W] from 0 to 1."""
-        return self.pool(self.activations(images)[-1])
+        return self.vectors(self.activations(images))
 
-    def tail(self, blocks: int) -> nn.Module:
-        """A copy of this many last blocks, and of the pool."""
-        return copy.deepcopy(nn.Sequential(*list(self.blocks)[-blocks:], self.pool))
+    def vectors(self, maps: list[Tensor], pool: nn.Module | None = None) -> Tensor:
+        """Read out what `activations` gave, with the backbone's `pool` or a copy of it."""
+        pool = self.pool if pool is None else pool
+        blocks = self.settings.read_out.blocks_read if self.settings.read_out else 1
+        if blocks == 1:
+            return pool(maps[-1])
+        return torch.cat([pool(each) for each in maps[-blocks:]], 1)
 
 
 # The slots after the backbone.

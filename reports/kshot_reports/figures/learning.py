@@ -10,7 +10,13 @@ from kshot_reports.figures.chart import Chart, Panel, Series, band, few, legend,
 from kshot_reports.findings import TRANSDUCTIVE, Row
 from kshot_reports.words import count
 
-_CURVES = {"loss": ("Training loss", 1), "validation": ("Validation score (%)", 100)}
+# The labels of each curve's axes, and what its values are multiplied by.
+_CURVES = {
+    "pretraining_loss": ("Pre-training step", "Training loss", 1),
+    "pretraining_validation": ("Pre-training step", "Validation score of ProtoNet (%)", 100),
+    "loss": ("Episode", "Training loss", 1),
+    "validation": ("Episode", "Validation score (%)", 100),
+}
 
 
 def _trained_apart(rows: list[Row]) -> list[Row]:
@@ -34,7 +40,7 @@ def training(rows: list[Row]) -> Chart:
         ]
     )
     panels = []
-    for name, (ylabel, scale) in _CURVES.items():
+    for name, (xlabel, ylabel, scale) in _CURVES.items():
         series = []
         for colour, row in enumerate(rows):
             curves = [np.transpose(each[name]) for each in row.curves.values() if each.get(name)]
@@ -42,10 +48,10 @@ def training(rows: list[Row]) -> Chart:
                 steps = min(curves, key=lambda curve: curve[0, -1])[0]  # on train+val, seeds stop at different steps
                 points = np.transpose([np.interp(steps, *curve) for curve in curves]).tolist()
                 series.append(
-                    Series("line" if name == "loss" else "joined", colour, steps.tolist(), *band(points, scale))
+                    Series("line" if name.endswith("loss") else "joined", colour, steps.tolist(), *band(points, scale))
                 )
         if series:
-            panels.append(Panel("", "Episode", ylabel, series, whole=True))
+            panels.append(Panel("", xlabel, ylabel, series, whole=True))
     caption = f"learning curves of the final runs: the mean over seeds, in a band of its 95% interval.{note}"
     return Chart("training", caption, panels, legend(rows, panels))
 

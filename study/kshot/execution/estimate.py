@@ -135,7 +135,7 @@ def measure_pace(job: Job) -> float:
         train = job.method.train
         small = job.method.with_train(way=min(train.way, 4), shot=min(train.shot, 2), query=min(train.query, 4))
         job = job.model_copy(update={"method": small})
-    method = job.method.with_train(lr=0.0, episodes=1000)
+    method = job.method.with_train(lr=0.0, adamw_lr=None, episodes=1000)
     rows = _noise(job, classes=method.shape.way + method.shape.unknown, each=method.shape.shot + method.shape.query)
     with hardware.repeatable(job.machine.device):
         trainer = Trainer.on_episodes(method, job.dimensions, job.machine, job.seed, rows)

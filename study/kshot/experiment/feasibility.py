@@ -15,6 +15,8 @@ from kshot_trainables.augmenters.intra_class_transfer import TransferSettings
 from kshot_trainables.core.settings import ConfigError
 from kshot_trainables.core.tasks import ProtocolTest, Shape, Test
 from kshot_trainables.model.method import Method
+from kshot_trainables.model.pretraining import check_sizes
+from kshot_trainables.parts import Dimensions
 from kshot_trainables.rejectors.posterior import PosteriorRejector
 from kshot_trainables.tasks import catalogue as tasks
 
@@ -106,7 +108,7 @@ class _Setting:
 def check_setting(variant: Variant, params: Params) -> None:
     limits.check_counts(variant, params)
     setting = _Setting(variant, variant.grid | params, variant.method(params), variant.as_written(params))
-    for check in (_backbone, _tasks, _training, _calibration, _augmenter, _tests):
+    for check in (_backbone, _tasks, _training, _pretraining, _calibration, _augmenter, _tests):
         check(setting)
 
 
@@ -178,6 +180,22 @@ def _training(setting: _Setting) -> None:
     if method.trains and (shortfall := shortfalls.of_validation(source, method.train.validation.test()[0], sizes)):
         remedy = "Add validation classes or images, or ask for less in train.validation."
         raise setting.refusal(("train", "validation"), f"{shortfall.problem} {remedy}")
+
+
+def _pretraining(setting: _Setting) -> None:
+    pretrain = setting.method.train.pretrain
+    source = setting.source
+    if pretrain is None:
+        return
+    sizes = validation.class_sizes(setting.as_written, source)
+    if pretrain.validation and (shortfall := shortfalls.of_validation(source, pretrain.validation.test()[0], sizes)):
+        remedy = "Add validation classes or images, or ask for less here."
+        raise setting.refusal(("train", "pretrain", "validation"), f"{shortfall.problem} {remedy}")
+    try:
+        data = source.data
+        check_sizes(setting.method, Dimensions(data.channels, data.image_size, data.splits["train"].classes))
+    except ConfigError as error:
+        raise setting.refusal(error.path, str(error)) from None
 
 
 def _calibration(setting: _Setting) -> None:

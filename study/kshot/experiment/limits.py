@@ -18,8 +18,8 @@ MOST_TESTS = 1_000
 # Of a method's settings, by the first pattern that fits. A count that is not here is bounded by its type or by the
 # data, or is itself only a cap.
 _MOST_OF_A_SETTING = {
-    "train.validation.episodes": 100_000,
-    "train.validation.count": 1_000,
+    "train.*validation.episodes": 100_000,
+    "train.*validation.count": 1_000,
     "*.episodes": 10_000_000,
     "*.steps": 10_000_000,
     "*.epochs": 100_000,

@@ -8,8 +8,9 @@ from kshot_trainables.core.fused_optimiser import FusedOptimiser
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("momentum", [0.0, 0.8])
-@pytest.mark.parametrize("name", ["adam", "sgd"])
+@pytest.mark.parametrize(
+    ("name", "momentum"), [("adam", 0.0), ("adam", 0.8), ("adamw", 0.8), ("sgd", 0.0), ("sgd", 0.8), ("nesterov", 0.8)]
+)
 def test_it_gives_the_bits_of_torchs_classes(name, momentum, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
@@ -19,11 +20,15 @@ def test_it_gives_the_bits_of_torchs_classes(name, momentum, device):
     ours.unused = nn.Parameter(torch.ones(2, device=device))
     theirs = copy.deepcopy(ours)
     optimiser = FusedOptimiser(ours, name, momentum, weight_decay=0.01)
-    groups = [{"params": [theirs.unused, *theirs[0].parameters()]}, {"params": theirs[1].parameters()}]
+    groups = [{"params": [parameter]} for parameter in theirs.parameters()]
     if name == "adam":
         reference = torch.optim.Adam(groups, betas=(momentum, 0.999), weight_decay=0.01, fused=True)
+    elif name == "adamw":
+        groups = [group | {"weight_decay": 0.01 if group["params"][0].ndim > 1 else 0} for group in groups]
+        reference = torch.optim.AdamW(groups, betas=(momentum, 0.999), fused=True)
     else:
-        reference = torch.optim.SGD(groups, momentum=momentum, weight_decay=0.01, fused=True)
+        nesterov = name == "nesterov"
+        reference = torch.optim.SGD(groups, momentum=momentum, weight_decay=0.01, nesterov=nesterov, fused=True)
 
     for lr in (0.1, 0.05, 0.02):
         images = torch.randn(2, 3, 5, 5, device=device)
@@ -31,8 +36,8 @@ def test_it_gives_the_bits_of_torchs_classes(name, momentum, device):
             its_optimiser.zero_grad()
             network(images).square().mean().backward()
         optimiser.step(lr)
-        reference.param_groups[0]["lr"] = lr
-        reference.param_groups[1]["lr"] = lr * 0.1 if name == "adam" else lr
+        for number, group in enumerate(reference.param_groups):
+            group["lr"] = lr * 0.1 if "adam" in name and number >= 3 else lr  # the second layer's
         reference.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     assert ours.unused.tolist() == [1, 1]

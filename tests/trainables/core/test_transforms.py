@@ -30,6 +30,26 @@ def test_about_half_of_the_images_are_mirrored(images):
     assert 20 < mirrored < 44
 
 
+@pytest.mark.parametrize(("old", "new"), [(12, 12), (84, 48), (84, 64), (37, 9), (16, 5), (9, 20)])
+def test_resizing_is_torchs_with_antialiasing(old, new):
+    images = torch.rand(3, 3, old, old, generator=torch.manual_seed(0))
+    draws = transforms.chances(3, 0, images.device)
+    expected = torch.nn.functional.interpolate(images, new, mode="bilinear", antialias=True)
+    torch.testing.assert_close(transforms.augment(images, Augmentation(), draws, new), expected, atol=2e-5, rtol=0)
+
+
+def test_a_window_is_what_grid_sample_gives():
+    generator = torch.manual_seed(0)
+    images = torch.rand(20, 2, 15, 15, generator=generator)
+    extent = 0.3 + 0.7 * torch.rand(2, 20, generator=generator)
+    centre = 0.5 + (1 - extent) * (torch.rand(2, 20, generator=generator) - 0.5)
+    extent[0, ::2] *= -1
+    affine = torch.cat([extent.T.diag_embed(), 2 * centre.T[..., None] - 1], 2)
+    grid = torch.nn.functional.affine_grid(affine, list(images.shape), align_corners=False)
+    expected = torch.nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    torch.testing.assert_close(transforms.resample(images, centre, extent, 15), expected, atol=2e-5, rtol=0)
+
+
 def test_jitter_is_torchvisions_three_adjustments(images):
     expected = vision.adjust_saturation(vision.adjust_contrast(vision.adjust_brightness(images, 1.2), 0.7), 1.3)
     factors = torch.tensor([1.2, 0.7, 1.3]).view(3, 1, 1, 1, 1)

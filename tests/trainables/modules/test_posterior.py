@@ -130,3 +130,16 @@ def test_the_rejector_scores_the_same_beside_any_head():
         fitting.fit(model, rows, rows, None, 0)
         scores.append(episodic.predict(model, rows, test, 0).known)
     torch.testing.assert_close(*scores)
+
+
+def test_renormalising_keeps_each_direction_and_gives_the_root_mean_square_length():
+    rows, _, _ = from_the_model(200, 10, 6, seed=1)
+    plain, renormalised = (
+        Plda(PldaSettings(type="posterior", renormalise=on, **EXACT), 6, 2000) for on in (False, True)
+    )
+    for plda in (plain, renormalised):
+        plda.fit(rows)
+    projected = plain.project(rows.values)
+    lengths = projected.norm(dim=1, keepdim=True)
+    expected = projected / lengths * lengths.square().mean().sqrt()
+    torch.testing.assert_close(renormalised.project(rows.values), expected, atol=1e-4, rtol=1e-4)

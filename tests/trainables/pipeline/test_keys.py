@@ -51,7 +51,38 @@ def test_every_number_of_a_joint_method_is_in_every_key():
     assert len(numbers) > 20
     for path, value in numbers.items():
         other = (not value) if isinstance(value, bool) else value - 1 if isinstance(value, int) else value / 2
-        assert changed_by(job, f"method.{path}", other) == STAGES, path
+        other = 0.1 if path == "train.schedule.warmup" else other
+        expected = STAGES[1:] if path == "backbone.mirror" else STAGES
+        assert changed_by(job, f"method.{path}", other) == expected, path
+
+
+def test_read_outs_and_mirroring_share_a_pretraining_that_has_its_own_read_out():
+    def key(backbone, **changes):
+        train = {"episodes": 0, "pretrain": cases.FAST_PRETRAINING | changes}
+        return cases.job(DATA, {"backbone": backbone}, train).pretraining_key
+
+    assert key(cases.FAST_BACKBONE) == key("conv64") == key({"type": "conv64", "pool": "bdc"})
+    assert key(cases.FAST_BACKBONE, pool=None) != key("conv64", pool=None)
+    changes = [
+        {},
+        {"pool": "max"},
+        {"sizes": [16]},
+        {"adamw_lr": 0.1},
+        {"validation": False},
+        {"loss": "cross_entropy"},
+    ]
+    assert len({key("conv64", **each) for each in changes}) == len(changes)
+
+
+@pytest.mark.parametrize("classes", ["train", "train+val"])
+def test_a_validated_pretraining_depends_on_the_validation_images(classes):
+    def depends(pretrain):
+        job = cases.job(DATA, None, {"pretrain": pretrain, "classes": classes})
+        other = Job.model_validate(paths.put_all(job.document(), {"data.splits.val.fingerprint": "other"}))
+        return job.pretraining_key != other.pretraining_key
+
+    assert depends({"validation": True})
+    assert not depends(True)
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,7 @@ def test_schedules_follow_torchs():
     for settings, theirs in [
         ({"type": "cosine"}, lambda o: torch.optim.lr_scheduler.CosineAnnealingLR(o, 10)),
         ({"type": "step", "every": 3, "factor": 0.2}, lambda o: torch.optim.lr_scheduler.StepLR(o, 3, 0.2)),
+        ({"type": "linear"}, lambda o: torch.optim.lr_scheduler.LinearLR(o, 1, 0, 10)),
     ]:
         optimizer = torch.optim.SGD([torch.zeros(1)], lr=1)
         scheduler = theirs(optimizer)
@@ -198,6 +199,16 @@ def test_schedules_follow_torchs():
             assert math.isclose(optimisation.Schedule(**settings).scale(step, 10), scheduler.get_last_lr()[0])
             optimizer.step()
             scheduler.step()
+
+
+def test_a_warm_up_rises_evenly_and_the_decay_spans_the_rest():
+    def rates(**settings):
+        return [optimisation.Schedule(warmup=0.5, **settings).scale(step, 8) for step in range(8)]
+
+    rising = [0.25, 0.5, 0.75, 1]
+    assert rates(type="linear") == [*rising, 1, 0.75, 0.5, 0.25]
+    assert rates(type="cosine") == pytest.approx([*rising, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
+    assert rates(type="constant") == [*rising, 1, 1, 1, 1]
 
 
 PRETRAIN = {"pretrain": {"epochs": 0.5, "batch": 36, "augment": {"flip": True}}}  # six steps
@@ -213,6 +224,7 @@ PRETRAIN = {"pretrain": {"epochs": 0.5, "batch": 36, "augment": {"flip": True}}}
             3,
         ),
         ({}, {"classes": "train+val", "validation": {"count": 1}}, 8 + 8),
+        ({"backbone": cases.FAST_BACKBONE}, {"episodes": 0, "pretrain": cases.FAST_PRETRAINING}, 6),
     ],
 )
 def test_every_kind_of_training_resumes_exactly(method, train, steps, data, tmp_path, monkeypatch, steps_trained):

@@ -21,6 +21,7 @@ from kshot_trainables.training.trainer import Trainer
 from tests.trainables import cases
 from tests.trainables.layers.test_layers import check_triton
 from tests.trainables.pipeline.test_trial import AUGMENTED, GPU, METHOD, forget, numbers
+from tests.trainables.training.test_pretraining import growing
 
 STEPS = 7
 JOINT = [
@@ -101,6 +102,19 @@ def device(request):
 @pytest.mark.parametrize("method", [*JOINT, pytest.param({"backbone": "resnet12"}, id="resnet12")])
 def test_replayed_steps_have_the_bits_of_ordinary_ones(method, device):
     assert_same(method, device, captured=True)
+
+
+def test_each_size_of_image_gets_a_graph_of_its_own(device):
+    ends = []
+    for graph in (False, True):
+        with hardware.repeatable(device):
+            training = growing(Machine.choose(device, "auto"), sizes=(16, 24), epochs=6)
+            if graph:
+                training.loop.backward = replay.Replay(training.loop.backward, training.model)
+            list(training.advance(12))
+        ends.append((training.history.losses, training.model.state_dict()))
+    assert training.loop.backward._replay is not None
+    torch.testing.assert_close(*ends, rtol=0, atol=0)
 
 
 def test_a_step_that_reads_a_value_back_still_runs(device):

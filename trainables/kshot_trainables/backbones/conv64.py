@@ -30,16 +30,17 @@ class Conv64(Backbone):
     class Settings(BackboneSettings):
         smallest_image: ClassVar[int] = 2**_BLOCKS
         pool: Pool = "flatten"  # type: ignore[assignment]
-        """The read-out that turns the last maps into a vector: `flatten`, `mean`, `max`, or a class of your own."""
+        """The read-out that turns the last maps into a vector: a built-in one, or a class of your own."""
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)
-        # For a head that reads maps the last two pools come after the blocks, so the vectors keep their size.
+        # The last pools come after the blocks for a head or a read-out that wants larger maps.
         # Weights from a file keep the network that they were trained in.
-        late_pools = 2 if dimensions.maps and not settings.checkpoint else 0
+        large_for_the_read_out = int(settings.pool.wants_large_maps)
+        late_pools = 2 if dimensions.maps and not settings.checkpoint else large_for_the_read_out
         channels = settings.input_channels(dimensions.channels)
         self.blocks = nn.ModuleList()
         for number in range(_BLOCKS):
             self.blocks.append(conv_block(channels, pool=number < _BLOCKS - late_pools))
             channels = _WIDTH
-        self.build_read_out(dimensions, *(nn.MaxPool2d(2) for _ in range(late_pools)))
+        self.build_read_out(dimensions, *(nn.MaxPool2d(2) for _ in range(late_pools - large_for_the_read_out)))

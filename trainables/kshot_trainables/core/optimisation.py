@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor, nn
 
-from kshot_trainables.core import randomness
+from kshot_trainables.core import muon, randomness
 from kshot_trainables.core.episodes import BatchSampler, Episodes, Sampler
-from kshot_trainables.core.fused_optimiser import FusedOptimiser
+from kshot_trainables.core.fused_optimiser import Algorithm, FusedOptimiser
 from kshot_trainables.core.settings import ConfigError, Count, NonNegative, Positive, Settings, Share, Whole
 
 VERSION = 1
@@ -28,8 +28,10 @@ class Diverged(ArithmeticError):
 class Schedule(Settings):
     """How the learning rate changes over a training."""
 
-    type: Literal["cosine", "constant", "step"] = "cosine"
-    """`cosine` lowers the learning rate smoothly to 0, `step` lowers it at intervals, and `constant` keeps it."""
+    type: Literal["cosine", "linear", "constant", "step"] = "cosine"
+    """`cosine` and `linear` lower the learning rate to 0, `step` lowers it at intervals, and `constant` keeps it."""
+    warmup: Annotated[Share, Field(lt=1)] = 0.0
+    """The share of the steps in which the rate first rises evenly from 0. `cosine` and `linear` span the rest."""
     every: Count | None = None
     """For `step`, the number of steps between two drops of the rate, 2000 by default."""
     factor: Share | None = None
@@ -50,10 +52,15 @@ class Schedule(Settings):
 
     def scale(self, step: int, steps: int) -> float:
         """What the learning rate is multiplied by at `step`, in a training of `steps`."""
+        rising = math.floor(self.warmup * steps)
+        if step < rising:
+            return (step + 1) / rising
         if self.every is not None and self.factor is not None:
             return self.factor ** (step // self.every)
         if self.type == "cosine":
-            return (1 + math.cos(math.pi * step / steps)) / 2
+            return (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+        if self.type == "linear":
+            return (steps - step) / (steps - rising)
         return 1.0
 
 
@@ -62,16 +69,34 @@ def _a_name_is_the_type(given: Any) -> Any:
 
 
 class Optimiser(Settings):
-    optimizer: Literal["adam", "sgd"] = "adam"
-    """The optimiser: `adam` or `sgd`."""
+    trains_a_backbone: ClassVar[bool] = False
+
+    optimizer: Algorithm = "adam"
+    """`adam`, `adamw`, `sgd`, or `nesterov`, which is SGD with Nesterov's momentum. A backbone may also have `muon`,
+    which trains its convolutions and linear layers, and leaves all other weights to AdamW."""
     lr: Positive = 1e-3
-    """The learning rate, before the schedule lowers it."""
+    """The learning rate, before the schedule changes it. Muon's is the share of its norm by which a layer moves in a
+    step: about 0.05 from a random start."""
+    adamw_lr: Positive | None = None
+    """For `muon`, the learning rate of the weights that AdamW trains. By default it is `lr`."""
     momentum: Annotated[Share, Field(lt=1)] = 0.9
-    """The momentum of SGD, or Adam's β₁."""
+    """The momentum of SGD or Muon, or Adam's β₁."""
     weight_decay: NonNegative = 0.0
-    """The strength of the L2 penalty on the weights."""
+    """The strength of the L2 penalty. AdamW shrinks the weights by this times its learning rate instead, and spares
+    biases and scales. Muon's layers keep their norms."""
     schedule: Annotated[Schedule, BeforeValidator(_a_name_is_the_type)] = Schedule()
-    """How the learning rate changes: `cosine`, `constant`, or `{type: step, every: 2000, factor: 0.5}`."""
+    """How the learning rate changes: `cosine`, `linear`, `constant`, or settings such as
+    `{type: step, every: 2000, factor: 0.5}`."""
+
+    @model_validator(mode="after")
+    def _suits_the_algorithm(self) -> Self:
+        if self.optimizer == "muon" and not self.trains_a_backbone:
+            raise ConfigError("muon trains a backbone's layers, and here they are frozen. Use adamw.", "optimizer")
+        if self.optimizer == "nesterov" and not self.momentum:
+            raise ConfigError("nesterov needs a momentum. Raise it, or use sgd.", "momentum")
+        if self.optimizer != "muon":
+            vars(self)["adamw_lr"] = None  # so that a search over optimisers may keep it
+        return self
 
 
 class Optimisation(Optimiser):
@@ -94,6 +119,7 @@ class Loop:
         settings: The optimiser and the schedule.
         steps: The length of the whole training, which the schedule spans.
         sampler: Draws the episode of each step.
+        backbone: The network within `module` whose layers Muon may train.
     """
 
     def __init__(
@@ -102,11 +128,20 @@ class Loop:
         settings: Optimiser,
         steps: int,
         sampler: Sampler | BatchSampler,
+        backbone: nn.Module | None = None,
     ) -> None:
         self.settings = settings
         self.steps = steps
         self.sampler = sampler
-        self.optimizer = FusedOptimiser(module, settings.optimizer, settings.momentum, settings.weight_decay)
+        for_muon = muon.weights_of(backbone) if backbone and settings.optimizer == "muon" else []
+        self.optimizer = FusedOptimiser(
+            module,
+            settings.optimizer,
+            settings.momentum,
+            settings.weight_decay,
+            for_muon,
+            adamw_lr_factor=settings.adamw_lr / settings.lr if settings.adamw_lr else 1.0,
+        )
         self.backward: Backward = partial(_backward, self.optimizer)
 
     def run(self, start: int, stop: int, loss_of: LossOf) -> list[float]:
@@ -121,5 +156,5 @@ class Loop:
         values = torch.stack(losses).tolist()
         for step, value in enumerate(values, start + 1):
             if not math.isfinite(value):
-                raise Diverged(f"the loss was {value} at episode {step}; try a lower lr")
+                raise Diverged(f"the loss was {value} at step {step}; try a lower lr")
         return values

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from kshot_trainables.core import randomness
 from kshot_trainables.core.settings import Settings, Share
 
-VERSION = 1
+VERSION = 2
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -38,28 +38,73 @@ def chances(images: int, seed: Tensor | int, device: torch.device) -> Tensor:
     return randomness.uniform(randomness.branch(randomness.draws(seed, 0, images, device), 8)).T
 
 
-def augment(images: Tensor, settings: Augmentation, draws: Tensor) -> Tensor:
-    """Give each of the float `images` [B, C, H, W] in [0, 1] its own crop, flip and colours, from `draws` [8, B]."""
-    if settings.crop == 1 and not settings.flip and not settings.jitter:
-        return images
-    if settings.crop < 1:
-        images = _crop(images, settings.crop, draws[:4])
-    if settings.flip:
-        images = images.flip(3).where(draws[4, :, None, None, None] < 0.5, images)
+def augment(images: Tensor, settings: Augmentation, draws: Tensor, side: int | None = None) -> Tensor:
+    """Give each image its own crop, flip and colours.
+
+    Args:
+        images: Float [B, C, H, W] in [0, 1].
+        settings: How much they change.
+        draws: From `chances`.
+        side: Of the new images, in pixels. By default they keep their size.
+    """
+    side = side or images.shape[2]
+    if settings.crop < 1 or settings.flip or side != images.shape[2]:
+        centre, extent = _windows(settings, draws[:5])
+        images = resample(images, centre, extent, side)
     if settings.jitter:
         images = _jitter(images, 1 + settings.jitter * (2 * draws[5:, :, None, None, None] - 1))
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def _crop(images: Tensor, smallest: float, draws: Tensor) -> Tensor:
-    """A window of `smallest` to all of the area and 3:4 to 4:3 in shape, stretched to the full size."""
-    side = (smallest + (1 - smallest) * draws[0]).sqrt()
-    stretch = ((draws[1] - 0.5) * math.log(4 / 3)).exp()
-    extent = torch.stack([side * stretch, side / stretch], 1).clamp(max=1)
-    centre = (1 - extent) * (2 * draws[2:].T - 1)
-    affine = torch.cat([extent.diag_embed(), centre[..., None]], 2)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+def _windows(settings: Augmentation, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """The `centre` and `extent` for `resample`. A crop is from 3:4 to 4:3 in shape."""
+    extent = torch.ones_like(draws[:2])
+    if settings.crop < 1:
+        side = (settings.crop + (1 - settings.crop) * draws[0]).sqrt()
+        stretch = ((draws[1] - 0.5) * math.log(4 / 3)).exp()
+        extent = torch.stack([side * stretch, side / stretch]).clamp(max=1)
+    centre = 0.5 + (1 - extent) * (draws[2:4] - 0.5)
+    if settings.flip:
+        width, height = extent
+        extent = torch.stack([width.where(draws[4] >= 0.5, -width), height])
+    return centre, extent
+
+
+def resample(images: Tensor, centre: Tensor, extent: Tensor, side: int) -> Tensor:
+    """Stretch one window of each image to a square, bilinearly and without aliasing.
+
+    Args:
+        images: Float [B, C, H, W].
+        centre: [2, B], each window's x and y, as shares of the image's side.
+        extent: [2, B], its width and height likewise. A negative one mirrors it, and none is above 1.
+        side: Of the new images, in pixels.
+    """
+    count, channels, height, width = images.shape
+    rows = images.permute(0, 2, 3, 1).reshape(count, height, width * channels)
+    rows = _resample_lines(rows, centre[1], extent[1], side)
+    columns = rows.mT.reshape(count, width, channels * side)
+    columns = _resample_lines(columns, centre[0], extent[0], side)
+    return columns.view(count, side, channels, side).permute(0, 2, 3, 1)
+
+
+def _resample_lines(lines: Tensor, centre: Tensor, extent: Tensor, new: int) -> Tensor:
+    """[B, old, values] -> [B, new, values]. Each new line is a weighted mean of the few old ones nearest to it."""
+    count, old, _ = lines.shape
+    device = lines.device
+    spacing = extent[:, None, None] * (old / new)  # of the new lines, in old ones
+    from_the_middle = torch.arange(new, device=device)[:, None] - (new - 1) / 2
+    positions = (centre[:, None, None] * old - 0.5) + spacing * from_the_middle
+    radius = spacing.abs().clamp(min=1)
+    neighbours = (positions - radius).floor() + torch.arange(1, 1 + math.ceil(2 * max(1, old / new)), device=device)
+    inside = neighbours.clamp(0, old - 1)
+    weights = (radius - (neighbours - positions).abs()).relu() * (neighbours == inside)
+    weights = weights / weights.sum(2, keepdim=True)
+    numbers = inside.long() + old * torch.arange(count, device=device)[:, None, None]
+    # This gathers and sums whole lines in one pass, several times as fast as `grid_sample` visits each pixel.
+    sums = F.embedding_bag(
+        numbers.flatten(0, 1), lines.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, 1)
+    )
+    return sums.view(count, new, -1)
 
 
 def _jitter(images: Tensor, factors: Tensor) -> Tensor:

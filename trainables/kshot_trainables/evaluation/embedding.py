@@ -23,7 +23,10 @@ _PIXELS_IN_A_BATCH = {"cpu": 2**19, "cuda": 2**23}
 @torch.no_grad()
 def embed_batch(model: Model, images: Tensor, machine: Machine) -> Tensor:
     with machine.autocast():
-        return model.embed(images)
+        features = model.embed(images)
+        if model.mirrors:
+            features = (features + model.embed(images.flip(3))) / 2
+        return features
 
 
 def batch_size(images: Rows) -> int:

@@ -21,7 +21,7 @@ class PosteriorHead(Head):
         reads_prototypes: ClassVar[bool] = False
         against_augmenters = "would count generated features as independent images"
 
-    version = 3
+    version = 4
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)

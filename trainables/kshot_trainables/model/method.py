@@ -11,11 +11,24 @@ from kshot_trainables.data.base.splits import SplitName
 from kshot_trainables.metrics.metric import Quantity
 from kshot_trainables.model import catalogue
 from kshot_trainables.model.training_settings import Train
-from kshot_trainables.parts import BackboneSettings, HeadSettings, LossSettings, PartSettings, Reads, RejectorSettings
+from kshot_trainables.parts import (
+    READ_OUTS,
+    BackboneSettings,
+    HeadSettings,
+    LossSettings,
+    PartSettings,
+    Reads,
+    RejectorSettings,
+)
 from kshot_trainables.tasks.catalogue import TASKS
 from kshot_trainables.tasks.task import Task
 
 _SLOTS = ("backbone", "augmenter", "prototypes", "head", "rejector")
+
+
+def _default(slot: str) -> Settings:
+    name = Method.model_fields[slot].default
+    return catalogue.settings_of(slot, name).model_validate({"type": name})
 
 
 class Method(Settings):
@@ -112,14 +125,23 @@ class Method(Settings):
 
     def in_training(self) -> Self:
         """The method as the backbone's training sees it. Plain ProtoNet stands in for parts that learn later."""
-        changes: dict[str, Any] = {"augmenter": None}
+        changes: dict[str, Any] = {"augmenter": None, "backbone": self.backbone.without_mirroring()}
         for slot in ("prototypes", "head"):
             if not getattr(self, slot).joint:
-                default = Method.model_fields[slot].default
-                changes[slot] = catalogue.settings_of(slot, default).model_validate({"type": default})
+                changes[slot] = _default(slot)
         if self.rejector and not self._rejector_is_in_training(self.rejector):
             changes["rejector"] = None
         return self.uncalibrated().model_copy(update=changes)
+
+    def in_pretraining(self) -> Self:
+        """The method as pre-training sees it: the backbone, with the read-out for that stage, under plain ProtoNet."""
+        assert self.train.pretrain
+        backbone = self.backbone.without_mirroring()
+        if self.train.pretrain.pool:
+            backbone = backbone.model_copy(update={"pool": READ_OUTS.read(self.train.pretrain.pool)})
+        others = {"augmenter": None, "rejector": None, "losses": ()}
+        defaults = {slot: _default(slot) for slot in ("prototypes", "head")}
+        return self.model_copy(update={"backbone": backbone} | others | defaults)
 
     def _rejector_is_in_training(self, rejector: RejectorSettings) -> bool:
         """One that learns nothing is there only if it helps to choose the checkpoint."""
@@ -135,13 +157,17 @@ class Method(Settings):
             classes: The number of validation classes.
             smallest: The number of images in the smallest of them.
         """
-        validation = self.train.validation
-        way = max(2, min(5, classes))
-        shot = max(1, min(self.train.shot, smallest - 1))
-        maximize = validation.maximize or str(Column("closed_set", way, shot, "accuracy"))
-        query = validation.query or max(1, min(15, smallest - Column.parse(maximize).shot))
-        validation = validation.model_copy(update={"maximize": maximize, "query": query})
-        return self.with_train(validation=validation, episodes=self.train.episodes if self.trains else 0)
+        train = self.train
+        pretrain = train.pretrain
+        if pretrain and pretrain.validation:
+            # Not at train.shot, or methods that differ in it could not share their pre-training.
+            filled = pretrain.validation.filled(classes, smallest, Train().shot)
+            pretrain = pretrain.model_copy(update={"validation": filled})
+        return self.with_train(
+            validation=train.validation.filled(classes, smallest, train.shot),
+            pretrain=pretrain,
+            episodes=train.episodes if self.trains else 0,
+        )
 
     @field_validator("rejector")
     @classmethod
@@ -209,6 +235,23 @@ class Method(Settings):
         return self
 
     @model_validator(mode="after")
+    def _the_backbone_takes_its_settings(self) -> Self:
+        backbone = self.backbone
+        if backbone.mirrors and backbone.type == "identity":
+            raise ConfigError("this needs images, and features have none. Remove it.", "backbone", "mirror")
+        if backbone.mirrors and self.reads != "vectors":
+            message = f"this averages vectors, and {self.head.type} reads {self.reads}. Set it to false."
+            raise ConfigError(message, "backbone", "mirror")
+        has_no_layers_to_train = backbone.type == "identity" or backbone.fixed
+        if self.train.optimizer == "muon" and self.trains and has_no_layers_to_train:
+            raise ConfigError("muon trains a backbone's layers, and none trains here. Use adamw.", "train", "optimizer")
+        pretrain = self.train.pretrain
+        takes_a_read_out = backbone.has_blocks and (backbone.read_out or backbone.inherits("pool"))
+        if pretrain and pretrain.pool and not takes_a_read_out:
+            raise ConfigError(f"{backbone.type} takes no read-out. Remove this.", "train", "pretrain", "pool")
+        return self
+
+    @model_validator(mode="after")
     def _no_loss_is_listed_twice(self) -> Self:
         names = [loss.type for loss in self.losses]
         if len(set(names)) < len(names):
@@ -231,6 +274,10 @@ class Method(Settings):
                     "metric, or parts that learn with the backbone."
                 )
                 raise ConfigError(message, "train", "validation", "maximize")
+        validation = self.train.pretrain and self.train.pretrain.validation
+        if validation and validation.maximize and Column.parse(validation.maximize).task != "closed_set":
+            message = "pre-training is scored with ProtoNet alone. Choose a closed_set metric."
+            raise ConfigError(message, "train", "pretrain", "validation", "maximize")
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """The one model. A method is a choice of parts for its slots, never a subclass."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from kshot_trainables.model import adaptation, catalogue, saved_state
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.output_checks import require_shape
 from kshot_trainables.model.outputs import Layout, LazyOutputs
-from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions, Part, PartSettings, ReadOut, Reads
+from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions, Part, PartSettings, ReadOut
 from kshot_trainables.weights import weight_files
 
 Learned = Literal["joint", "fitted"]
@@ -50,8 +51,9 @@ class Model(nn.Module):
         super().__init__()
         self.device = device
         self.image_shape = (dimensions.channels, dimensions.image_size, dimensions.image_size)
-        self.reads = self._reads(method)
+        self.reads = method.reads
         self.transductive = method.transductive
+        self.mirrors = method.backbone.mirrors
         self.steps_without_a_loss: Counter[str] = Counter()  # by a part's type
         self.parts = nn.ModuleDict()
         self.branches = nn.ModuleDict()
@@ -64,7 +66,7 @@ class Model(nn.Module):
             with _seeded_for(slot, seed):
                 self.parts[slot] = catalogue.lookup(kind, settings.type)(_for_building(settings), dimensions)
             if settings.branch_blocks:
-                self.branches[slot] = self.backbone.tail(settings.branch_blocks)
+                self.branches[slot] = _branch_of(self.backbone, settings.branch_blocks)
         self.augments = "augmenter" in self.parts
 
         self.widths = {"vector": dimensions.features}
@@ -84,9 +86,6 @@ class Model(nn.Module):
             self.backbone.requires_grad_(False)
         self.train()
 
-    def _reads(self, method: Method) -> Reads:
-        return method.reads
-
     def _after_the_backbone(self, method: Method) -> list[tuple[str, str, PartSettings]]:
         """The slot, the kind and the settings of each other part."""
         found = []
@@ -103,7 +102,8 @@ class Model(nn.Module):
             backbone = build_backbone(settings, dimensions, has_weights=bool(pretrained))
             dimensions = _measure(backbone, dimensions)
             if pretrained:
-                backbone.load_state_dict(pretrained)
+                # After pre-training with another read-out, this one keeps the weights that it was built with.
+                backbone.load_state_dict(_read_out_weights(backbone) | pretrained)
             else:
                 backbone.load_pretrained()
         self.parts["backbone"] = backbone
@@ -158,7 +158,7 @@ class Model(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         """Float [B, C, H, W] from 0 to 1 -> [B, `width`]."""
         maps = self.backbone.activations(images)
-        vectors = self.backbone.pool(maps[-1])
+        vectors = self.backbone.vectors(maps)
         features = self.widths["vector"]
         require_shape(_pooler(self.backbone), "pooled vectors", vectors, images=len(images), features=features)
         columns = [vectors]
@@ -166,9 +166,12 @@ class Model(nn.Module):
             columns.append(maps[-1].permute(0, 2, 3, 1).flatten(1))
         elif self.reads == "images":
             columns.append(adaptation.as_columns(images))
-        for slot, branch in self.branches.items():
-            blocks = self.slots()[slot].settings.branch_blocks
-            columns.append(branch(maps[-1 - blocks]))
+        for branch in self.branches.values():
+            *blocks, pool = branch  # type: ignore[misc]
+            of_the_branch = maps[: -len(blocks)]
+            for block in blocks:
+                of_the_branch.append(block(of_the_branch[-1]))
+            columns.append(self.backbone.vectors(of_the_branch, pool))
         return torch.cat(columns, 1) if len(columns) > 1 else vectors
 
     def columns(self, embeddings: Tensor, name: str) -> Tensor:
@@ -218,6 +221,15 @@ def build_backbone(settings: BackboneSettings, dimensions: Dimensions, *, has_we
     return backbone
 
 
+def _branch_of(backbone: Backbone, blocks: int) -> nn.ModuleList:
+    """A copy of this many last blocks, and then of the pool."""
+    return copy.deepcopy(nn.ModuleList([*list(backbone.blocks)[-blocks:], backbone.pool]))
+
+
+def _read_out_weights(backbone: Backbone) -> dict[str, Tensor]:
+    return {name: value for name, value in backbone.state_dict().items() if name.startswith("pool.")}
+
+
 def _for_building(settings: PartSettings, *, has_weights: bool = False) -> PartSettings:
     if settings.user_classes:  # it could change a list in them, and other jobs have the same one
         settings = settings.model_copy(deep=True)
@@ -238,9 +250,9 @@ def _pooler(backbone: Backbone) -> Part:
 @torch.no_grad()
 def _measure(backbone: Backbone, dimensions: Dimensions) -> Dimensions:
     maps = backbone.blank_maps(dimensions)
-    require_shape(backbone, "maps", maps, images=1, channels=None, height=None, width=None)
-    vectors = backbone.eval().pool(maps)
+    require_shape(backbone, "maps", maps[-1], images=1, channels=None, height=None, width=None)
+    vectors = backbone.eval().vectors(maps)
     require_shape(_pooler(backbone), "pooled vectors", vectors, images=1, features=None)
     backbone.train()
-    _, channels, height, width = maps.shape
+    _, channels, height, width = maps[-1].shape
     return replace(dimensions, features=vectors.shape[1], map_shape=(height, width, channels))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kshot_trainables.core import plugins, randomness
 from kshot_trainables.core.settings import ConfigError
@@ -114,13 +114,19 @@ def _check_parts(model: Model, method: Method) -> None:
         if writes(type(part), "fit") and not (part.settings.fitted or _has_weights(part)):
             raise FaultyPart(f"{name} has a fit that would never be called. Give it frozen: true")
         if isinstance(part, Backbone):
-            _check_the_read_out(part)
+            _check_the_read_out(part, method)
             if writes(type(part), "forward"):
                 _refuse_another_forward(part, model.image_shape)
 
 
-def _check_the_read_out(backbone: Backbone) -> None:
+def _check_the_read_out(backbone: Backbone, method: Method) -> None:
     settings = backbone.settings
+    is_never_trained = method.train.pretrain and method.train.pretrain.pool and not method.train.episodes
+    if is_never_trained and isinstance(backbone.pool, nn.Module) and list(backbone.pool.parameters()):
+        raise FaultyPart(
+            f"the read-out of {settings.type} has weights that never learn, since pre-training has another. Remove "
+            "train.pretrain.pool, or add train.episodes"
+        )
     if not settings.read_out:
         return
     read_outs = [layer for layer in backbone.modules() if isinstance(layer, ReadOut)]

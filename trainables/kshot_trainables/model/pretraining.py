@@ -1,28 +1,36 @@
 """The model that pre-training trains: a method's backbone, and the loss that `train.pretrain.loss` names."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
+from kshot_trainables.core import randomness
 from kshot_trainables.core.episodes import Episodes
+from kshot_trainables.core.settings import ConfigError
 from kshot_trainables.core.tracebacks import FaultyPart
 from kshot_trainables.model.method import Method
-from kshot_trainables.model.model import Embed, Model
+from kshot_trainables.model.model import Embed, Model, build_backbone
 from kshot_trainables.model.output_checks import one_number, reaches
-from kshot_trainables.parts import ImageBatch, PartSettings, Reads
+from kshot_trainables.parts import Dimensions, ImageBatch, PartSettings
 
 # A slot's name seeds its weights. With this one, cross-entropy starts as the extra loss `global_classifier` does.
 _SLOT = "loss_global_classifier"
 
 
 class PretrainingModel(Model):
-    """It has none of the method's other parts, so all methods with one backbone share its training."""
+    """It has none of the method's other parts, so all methods with one backbone share its training.
 
-    def _reads(self, method: Method) -> Reads:
-        return "vectors"
+    Plain ProtoNet is there for validation alone.
+    """
+
+    def __init__(self, method: Method, dimensions: Dimensions, seed: int, device: torch.device) -> None:
+        dimensions = replace(dimensions, maps=dimensions.maps or method.reads == "maps")
+        super().__init__(method.in_pretraining(), dimensions, seed, device)
 
     def _after_the_backbone(self, method: Method) -> list[tuple[str, str, PartSettings]]:
         assert method.train.pretrain
-        return [(_SLOT, "pre-training loss", method.train.pretrain.loss)]
+        return [*super()._after_the_backbone(method), (_SLOT, "pre-training loss", method.train.pretrain.loss)]
 
     def training_loss(self, images: Tensor, episode: Episodes, embed: Embed) -> Tensor:
         """The episode is a plain batch: it has queries, and no support."""
@@ -35,3 +43,26 @@ class PretrainingModel(Model):
                 "Compute it from batch.embed(images), without item(), detach(), argmax or NumPy"
             )
         return loss
+
+
+def check_sizes(method: Method, dimensions: Dimensions) -> None:
+    """Refuse `train.pretrain.sizes` that the images or the backbone cannot have."""
+    if not (method.train.pretrain and method.train.pretrain.sizes):
+        return
+    sizes = method.train.pretrain.sizes
+    settings = method.in_pretraining().backbone
+    keys = ("train", "pretrain", "sizes")
+    if max(sizes) > dimensions.image_size:
+        message = f"the images have only {dimensions.image_size} pixels a side. Use no more, or remove this."
+        raise ConfigError(message, *keys)
+    if min(sizes) < settings.smallest_image:
+        raise ConfigError(f"{settings.type} takes at least {settings.smallest_image} pixels. Use no fewer.", *keys)
+    sides = {*sizes, dimensions.image_size}
+    if len({settings.side(side) for side in sides}) < len(sides):
+        raise ConfigError(f"{settings.type} resizes every image to its own size. Remove this.", *keys)
+    with randomness.seeded(0, torch.device("cpu")), torch.no_grad():
+        backbone = build_backbone(settings, dimensions).eval()
+        lengths = {backbone(torch.zeros(1, dimensions.channels, side, side)).shape[1] for side in sides}
+    if len(lengths) > 1:
+        message = "the backbone's vectors would change in length with the images. Add pool: mean beside this."
+        raise ConfigError(message, *keys)

@@ -50,6 +50,8 @@ def check(settings: BackboneSettings, dimensions: Dimensions) -> None:
     if isinstance(settings, TimmSettings):
         _check_size(settings, dimensions).load_pretrained()
         return
+    if settings.read_out and settings.read_out.blocks_read > 1:
+        _check_the_blocks_read(settings, dimensions)
     if settings.checkpoint:
         _check_weights(settings, dimensions)
     elif "weights" in settings.watched_files():
@@ -75,6 +77,13 @@ def _refuse_unused_settings(settings: BackboneSettings) -> None:
         raise ConfigError("this freezes weights that kshot loads, and there are none. Add weights.", "fine_tune")
     if _stated(settings, "weights_prefix") and not settings.checkpoint:
         raise ConfigError("kshot loads no file of weights here. Add weights, or remove this.", "weights_prefix")
+
+
+def _check_the_blocks_read(settings: BackboneSettings, dimensions: Dimensions) -> None:
+    assert settings.read_out
+    blocks = len(_build(settings, dimensions).blank_maps(dimensions)) - 1
+    if settings.read_out.blocks_read > blocks:
+        raise ConfigError(f"{settings.type} has only {blocks} blocks. Read no more.", "pool", "blocks")
 
 
 def _check_size(settings: TimmSettings, dimensions: Dimensions) -> Backbone:

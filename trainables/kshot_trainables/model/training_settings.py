@@ -1,12 +1,12 @@
 """The `train` section of a study file."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, SerializeAsAny
 
 from kshot_trainables.core.optimisation import Optimisation, Optimiser
-from kshot_trainables.core.settings import Count, Positive, Settings, Way, switch
+from kshot_trainables.core.settings import Count, Positive, Settings, Way, listed, switch
 from kshot_trainables.core.tasks import Column, Test
 from kshot_trainables.core.transforms import Augmentation
 from kshot_trainables.model import catalogue
@@ -20,8 +20,8 @@ class Validation(Settings):
     count: Count = 4
     """The number of evenly spaced checkpoints, the last at the end. The best on the validation classes is kept."""
     maximize: Annotated[str, AfterValidator(check_validation_objective)] | None = None
-    """The metric that picks the checkpoint: by default, 5-way accuracy at `train.shot`. It can use a rejector that
-    learns with the backbone."""
+    """The metric that picks the checkpoint: by default, 5-way accuracy at `train.shot`, or at 5 shots in pre-training.
+    It can use a rejector that learns with the backbone."""
     query: Count | None = None
     """The queries of each class in a validation episode: by default 15, or as many as the classes can spare."""
     episodes: Count = 500
@@ -34,9 +34,24 @@ class Validation(Settings):
         column = Column.parse(self.maximize)
         return Test.of(column.task, column.way, column.shot, self.query, None, self.episodes), column.metric
 
+    def checkpoints(self, steps: int) -> list[int]:
+        """The evenly spaced steps at which a training of this length is validated, ending with the last."""
+        count = min(self.count, max(steps, 1))
+        return [steps * point // count for point in range(1, count + 1)]
+
+    def filled(self, classes: int, smallest: int, shot: int) -> Self:
+        """With what the study leaves open, for this many validation classes and the size of the smallest."""
+        way = max(2, min(5, classes))
+        shot = max(1, min(shot, smallest - 1))
+        maximize = self.maximize or str(Column("closed_set", way, shot, "accuracy"))
+        query = self.query or max(1, min(15, smallest - Column.parse(maximize).shot))
+        return self.model_copy(update={"maximize": maximize, "query": query})
+
 
 class Pretraining(Optimiser):
     """Training on plain batches of all training classes, before any episode."""
+
+    trains_a_backbone: ClassVar[bool] = True
 
     loss: Annotated[SerializeAsAny[PartSettings], catalogue.named("pre-training loss")] = "cross_entropy"  # type: ignore[assignment]
     """What pre-training minimises: `cross_entropy` over all training classes, or a loss of your own that sees the
@@ -47,10 +62,24 @@ class Pretraining(Optimiser):
     """The number of images in each step."""
     augment: Augmentation = Augmentation()
     """Random changes to each image of a batch."""
+    sizes: Annotated[tuple[Count, ...], BeforeValidator(listed)] = ()
+    """Sides in pixels, such as `[48, 64, 84]`, each for an equal share of the steps. Small images train faster. By
+    default they keep the data set's size."""
+    pool: Literal["flatten", "mean", "max"] | None = None
+    """The read-out that the loss sees, in place of `backbone.pool`. Methods then share their pre-training whichever
+    read-out they are tested with."""
+    validation: Annotated[Validation | None, BeforeValidator(switch)] = None
+    """`true`, or settings, scores checkpoints with ProtoNet on the validation classes, and keeps the best. Otherwise
+    the last is kept."""
 
     def steps(self, images: int) -> int:
         """The number of optimiser steps, for a training split of this many images."""
         return math.ceil(self.epochs * images / min(self.batch, images))
+
+    def mean_area(self, image_size: int) -> float:
+        """The pixels in an image, on average over the steps."""
+        sides = self.sizes or (image_size,)
+        return sum(side**2 for side in sides) / len(sides)
 
     def content(self) -> dict[str, Any]:
         """What stands for these settings in the cache keys, with the loss's code and files."""
@@ -58,6 +87,8 @@ class Pretraining(Optimiser):
 
 
 class Train(Optimisation):
+    trains_a_backbone: ClassVar[bool] = True
+
     way: Way = 5
     """The number of classes in a training episode."""
     shot: Count = 5
@@ -78,8 +109,7 @@ class Train(Optimisation):
 
     def checkpoints(self) -> list[int]:
         """The evenly spaced steps at which the model is validated, ending with the last."""
-        count = min(self.validation.count, max(self.episodes, 1))
-        return [self.episodes * point // count for point in range(1, count + 1)]
+        return self.validation.checkpoints(self.episodes)
 
     @property
     def chooses(self) -> bool:

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from kshot_trainables.core.episodes import Inputs, Rows
-from kshot_trainables.core.optimisation import Diverged
 from kshot_trainables.core.settings import Count, Share
 from kshot_trainables.modules.distances import TINY, directions, squared_distances
+from kshot_trainables.modules.principal_axes import principal_axes
 from kshot_trainables.parts import FittedSettings
 
-_ROWS_IN_A_BATCH = 4096
 _FLOOR = 1e-4  # of a variance, relative to their mean: with few images, some are zero
 
 
@@ -29,6 +28,8 @@ class PldaSettings(FittedSettings):
     training classes up to 1 for few."""
     normalise: bool = True
     """Whether features are scaled to length 1 after they are centred."""
+    renormalise: bool = False
+    """Whether they are scaled again once they are whitened, to the length that the model expects."""
 
 
 class Plda(nn.Module):
@@ -54,6 +55,9 @@ class Plda(nn.Module):
         centred = features.float() - self.centre
         return directions(centred) if self.settings.normalise else centred
 
+    def _centred(self, features: Tensor) -> Tensor:
+        return self._prepare(features) - self.offset
+
     def _shrinkages(self, classes: int, images: int) -> tuple[float, float]:
         """Those of the covariances within and between classes. Their defaults rise as the training split shrinks."""
         within = self.settings.within_shrinkage
@@ -71,17 +75,11 @@ class Plda(nn.Module):
         means = torch.stack([self._prepare(members).mean(0) for members in rows.classes()]).double()
         shares = rows.counts[:, None].double() / total
         mean = (shares * means).sum(0)
-        overall = mean.new_zeros(len(mean), len(mean))
-        for batch in rows.batches(_ROWS_IN_A_BATCH):
-            centred = self._prepare(batch) - mean.float()
-            overall += (centred.T @ centred).double()
-        overall /= total
-        if not overall.isfinite().all():
-            raise Diverged("the features were not finite; try a lower lr")
-        axes = torch.linalg.eigh(overall).eigenvectors[:, -len(self.between) :]
+        self.offset = mean.float()
+        variances, axes = principal_axes(rows, self._centred, len(self.between))
         spread = (means - mean) @ axes
         between = (shares * spread).T @ spread
-        within = axes.T @ overall @ axes - between
+        within = variances.diag() - between
 
         # Without shrinkage, new classes could differ only where the training classes did. `within` goes first, as
         # it too is blind to all directions beyond those of the training images.
@@ -94,13 +92,15 @@ class Plda(nn.Module):
         within_variances, within_axes = torch.linalg.eigh(within)
         whiten = (within_axes / within_variances.clamp(min=_FLOOR * mean_variance).sqrt()).T
         between_variances, rotation = torch.linalg.eigh(whiten @ between @ whiten.T)
-        self.offset = mean.float()
         self.between = between_variances.clamp(min=0).float()
         self.projection = (axes @ whiten.T @ rotation).float()
 
     def project(self, features: Tensor) -> Tensor:
         """Features [..., D] in the fitted coordinates [..., P]."""
-        return (self._prepare(features) - self.offset) @ self.projection
+        projected = self._centred(features) @ self.projection
+        if self.settings.renormalise:
+            return directions(projected) * (1 + self.between).sum().sqrt()
+        return projected
 
     def log_ratios(self, projected: Inputs) -> Tensor:
         """[E, Q, N]: log p(query | the class of these examples) - log p(query | a new class)."""

@@ -31,6 +31,8 @@ _BYTES_IN_A_RESULT = 100  # one metric of one episode: in a tensor, a list and J
 def _features(job: Job) -> float:
     if job.data.features:
         return job.data.channels
+    if of_the_read_out := getattr(job.method.backbone.read_out, "pooled_features", None):
+        return of_the_read_out
     return getattr(job.method.backbone, "pooled_features", _FEATURES_IN_A_PIXEL * job.data.image_size**2)
 
 
@@ -123,7 +125,8 @@ def _episode_bytes(job: Job, shape: Shape) -> int:
 
 
 def embedding(job: Job, split: SplitName) -> float:
-    return _pixels(job, job.data.splits[split].images) * _EMBEDDING_A_PIXEL
+    views = 2 if job.method.backbone.mirrors else 1
+    return views * _pixels(job, job.data.splits[split].images) * _EMBEDDING_A_PIXEL
 
 
 def _label_space(job: Job) -> tuple[int, int]:
@@ -147,7 +150,8 @@ def evaluation(job: Job, test: AnyTest) -> float:
 
 
 def validation(job: Job) -> float:
-    return embedding(job, "val") + evaluation(job, job.method.train.validation.test()[0])
+    embedded = _pixels(job, job.data.splits["val"].images) * _EMBEDDING_A_PIXEL
+    return embedded + evaluation(job, job.method.train.validation.test()[0])
 
 
 def fitting(job: Job) -> float:
@@ -160,10 +164,20 @@ def fitting(job: Job) -> float:
     return generating + steps * (_ANY_STEP + _features(job) ** 2 * _FITTING_A_WEIGHT)
 
 
-def pretraining(job: Job) -> float:
+def pretraining_steps(job: Job) -> float:
     train = job.method.train
-    images = job.data.splits[train.classes].images
-    return train.pretrain.epochs * _pixels(job, images) * _TRAINING_A_PIXEL if train.pretrain else 0
+    if not train.pretrain:
+        return 0
+    images = train.pretrain.epochs * job.data.splits[train.classes].images
+    shrinking = train.pretrain.mean_area(job.data.image_size) / job.data.image_size**2
+    return _pixels(job, 1) * images * shrinking * _TRAINING_A_PIXEL
+
+
+def pretraining(job: Job) -> float:
+    """With the validations on the way."""
+    pretrain = job.method.train.pretrain
+    validations = pretrain.validation.count if pretrain and pretrain.validation and not job.pilot else 0
+    return pretraining_steps(job) + validations * validation(job)
 
 
 def training(job: Job, start: int, stop: int) -> float:

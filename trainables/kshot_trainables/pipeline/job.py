@@ -16,6 +16,7 @@ from kshot_trainables.data.cache import Data
 from kshot_trainables.evaluation import embedding, episodic, protocols
 from kshot_trainables.model import catalogue
 from kshot_trainables.model.method import Method
+from kshot_trainables.model.training_settings import Validation
 from kshot_trainables.parts import Dimensions
 from kshot_trainables.tasks import catalogue as tasks
 from kshot_trainables.training import fitting, trainer
@@ -86,6 +87,10 @@ class Job(Settings):
         return Job(**fields | {"method": self.method.with_train(classes="train")})
 
     @property
+    def validates_pretraining(self) -> bool:
+        return bool(self.method.train.pretrain and self.method.train.pretrain.validation)
+
+    @property
     def method_is_fitted(self) -> bool:
         return any(part.fitted for _, part in self.method.parts())
 
@@ -121,17 +126,24 @@ class Job(Settings):
         pretrain = self.method.train.pretrain
         if pretrain is None:
             return None
-        return digest("pretrain", self._start, self._learning, pretrain.content())
+        validation = None
+        if self.pilot and pretrain.validation:
+            validation = self.pilot.pretraining_key
+        elif pretrain.validation:
+            validation = self._validating(pretrain.validation)
+        start = self._start(self.method.in_pretraining())
+        return digest("pretrain", start, self._learning, pretrain.content(), validation)
 
     @cached_property
     def training_key(self) -> str:
         """Jobs with the same one share a backbone."""
+        start = self._start(self.method.in_training())
         if not self.method.trains:
-            return digest("untrained", self._start)
+            return digest("untrained", start)
         parents = self.pretraining_key, self.pilot and self.pilot.training_key
         settings = self.method.train.model_dump(mode="json", exclude={"validation", "pretrain"})
         parts = _parts(self.method.in_training())
-        return digest("train", parents, self._start, self._learning, parts, settings, self._validation)
+        return digest("train", parents, start, self._learning, parts, settings, self._validation)
 
     def train_key(self, step: int) -> str:
         """Of the best checkpoint up to a step."""
@@ -142,7 +154,8 @@ class Job(Settings):
             weights = digest(STAGE_FORMAT, self.machine.document(), self._parts[0])
         else:
             weights = self.train_key(step)
-        return digest("embed", weights, self.method.reads, embedding.VERSION, self._fingerprint(split))
+        embedded = self.method.reads, self.method.backbone.mirrors
+        return digest("embed", weights, embedded, embedding.VERSION, self._fingerprint(split))
 
     def fit_key(self, step: int, *, with_rejector: bool = True) -> str:
         """The rejector is fitted last, and no other part reads it."""
@@ -194,10 +207,9 @@ class Job(Settings):
     def _parts(self) -> list[object]:
         return _parts(self.method)
 
-    @property
-    def _start(self) -> object:
+    def _start(self, as_trained: Method) -> object:
         """What decides the backbone before any training."""
-        return STAGE_FORMAT, self.machine.document(), self.seed, self._parts[0], self.method.head.reads_maps
+        return STAGE_FORMAT, self.machine.document(), self.seed, _parts(as_trained)[0], self.method.head.reads_maps
 
     @property
     def _learning(self) -> object:
@@ -213,8 +225,11 @@ class Job(Settings):
         may_start_trained = train.pretrain or backbone.checkpoint or backbone.type == "timm"
         if self.pilot or not (train.chooses or may_start_trained or plugins.is_own(backbone.type)):
             return None
-        test, metric = train.validation.test()
-        return self._fingerprint("val"), train.validation.document(), _code_behind(test, only_metric=metric)
+        return self._validating(train.validation)
+
+    def _validating(self, validation: Validation) -> object:
+        test, metric = validation.test()
+        return self._fingerprint("val"), validation.document(), _code_behind(test, only_metric=metric)
 
     @cached_property
     def _fitting(self) -> dict[bool, str]:

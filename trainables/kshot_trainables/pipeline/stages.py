@@ -93,33 +93,49 @@ class Stages:
         until = self.step
         if job.pilot:
             until = (yield from self._pilot().trained()).notes["chosen_episode"]
+        pretrained = yield from self._pretrained()
         if not self.trainer:
-            pretrained = yield from self._pretrained()
-            images = self._images(job.method.train.classes), None if job.pilot else self._images("val")
-            self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, pretrained)
+            start = pretrained.tensors if pretrained else None
+            images = self._training_images()
+            self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, start)
         guard = state_checks.Training(self.trainer.model, job.method.shape)
         history = yield from self._advance(self.trainer, job.training_key, until, cost.step(job))
         guard.refuse_what_is_not_saved()
         guard.refuse_silent_losses(self.trainer.step)
-        # The head that stands in during training may have read less of each image than the real one will.
-        if self.trainer.best_features and self.trainer.model.reads == job.method.reads:
+        # Training sees no mirror images, and the head that stands in may read less of an image than the real one will.
+        embeds_alike = self.trainer.model.reads == job.method.reads and not job.method.backbone.mirrors
+        if self.trainer.best_features and embeds_alike:
             self._tables_of(history.best_weights).keep("val", self.trainer.best_features)
+        curves = history.curves()
+        if pretrained:
+            curves |= {f"pretraining_{name}": curve for name, curve in pretrained.notes["curves"].items()}
         return self.cache.write(
-            "train", key, history.best_weights, curves=history.curves(), chosen_episode=history.chosen_episode
+            "train", key, history.best_weights, curves=curves, chosen_episode=history.chosen_episode
         )
 
-    def _pretrained(self) -> Working[dict[str, Tensor] | None]:
+    def _training_images(self) -> tuple[Rows, Rows | None]:
+        """Those to train on, and those to choose a checkpoint on, unless the pilot has chosen."""
+        return self._images(self.job.method.train.classes), None if self.job.pilot else self._images("val")
+
+    def _pretrained(self) -> Working[Stored | None]:
         job, key = self.job, self.job.pretraining_key
         if key is None:
             return None
         if stored := self.cache.read("pretrain", key):
-            return stored.tensors
-        trainer = Trainer.on_batches(
-            job.method, job.dimensions, job.machine, job.seed, self._images(job.method.train.classes)
-        )
+            return stored
+        share = 1.0
+        if job.pilot and job.validates_pretraining:
+            of_the_pilot = yield from self._pilot()._pretrained()
+            assert of_the_pilot
+            share = of_the_pilot.notes["chosen_share"]
+        trainer = Trainer.on_batches(job.method, job.dimensions, job.machine, job.seed, *self._training_images())
         steps = trainer.loop.steps
-        history = yield from self._advance(trainer, key, steps, cost.pretraining(job) / steps)
-        return self.cache.write("pretrain", key, trainer.model.backbone.state_dict(), curves=history.curves()).tensors
+        history = yield from self._advance(trainer, key, round(share * steps), cost.pretraining_steps(job) / steps)
+        trainer.model.load_weights("joint", history.best_weights)
+        weights = trainer.model.backbone.state_dict()
+        return self.cache.write(
+            "pretrain", key, weights, curves=history.curves(), chosen_share=history.chosen_episode / steps
+        )
 
     def _advance(self, trainer: Trainer, key: str, until: int, work_in_a_step: float) -> Working[History]:
         """From where the trainer stands or, if that is further, from the last checkpoint."""

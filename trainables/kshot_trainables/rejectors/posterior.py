@@ -55,7 +55,7 @@ class PosteriorRejector(Rejector):
                     )
             return self.model_copy(update=shared)
 
-    version = 3
+    version = 4
     coefficients: Tensor
     reach: Tensor  # the most ways and shots that the calibration saw; it is held level beyond them
 

@@ -45,9 +45,13 @@ class Replay:
     def __init__(self, backward: Backward, model: nn.Module) -> None:
         self._backward = backward
         self._model = model
-        self._steps = 0
         # A graph would silently freeze whatever a user's Python decides anew at each step.
         self.possible = all(type(module).__module__.split(".")[0] in _KNOWN_PACKAGES for module in model.modules())
+        self.start_again()
+
+    def start_again(self) -> None:
+        """Forget the graph, as when the images change their size."""
+        self._steps = 0
         self._replay: Callable[[], None] | None = None
 
     def __call__(self, loss_of: LossOf, episode: Episodes, seed: int) -> Tensor:

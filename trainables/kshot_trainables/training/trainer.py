@@ -1,7 +1,7 @@
 """Training a backbone: with its joint parts on episodes, or first with a pre-training loss on batches."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
@@ -23,11 +23,11 @@ from kshot_trainables.model import starts
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Embed, Model
 from kshot_trainables.model.pretraining import PretrainingModel
-from kshot_trainables.model.training_settings import Train
+from kshot_trainables.model.training_settings import Validation
 from kshot_trainables.parts import Dimensions
 from kshot_trainables.training.replay import Replay
 
-VERSION = 2
+VERSION = 3
 
 # Steps run in blocks of a fraction of a second. Only progress and checkpoints depend on the size.
 _PIXELS_IN_A_BLOCK = {"cpu": 2**20, "cuda": 2**29}
@@ -69,13 +69,13 @@ class History:
 class Selection:
     """How to choose among checkpoints."""
 
-    settings: Train
+    settings: Validation
     images: Rows
     seed: int
     from_the_start: bool = False  # whether the weights before the first step are validated too
 
-    def steps(self) -> list[int]:
-        steps = set(self.settings.checkpoints())
+    def steps(self, last: int) -> list[int]:
+        steps = set(self.settings.checkpoints(last))
         if self.from_the_start:
             steps.add(0)
         return sorted(steps)
@@ -99,8 +99,8 @@ def _has_random_parts(model: Model) -> bool:
     return False
 
 
-def _prepare(augmentation: Augmentation, pixels: Tensor, draws: Tensor) -> Tensor:
-    return augment(to_unit(pixels), augmentation, draws)
+def _prepare(augmentation: Augmentation, pixels: Tensor, draws: Tensor, side: int) -> Tensor:
+    return augment(to_unit(pixels), augmentation, draws, side)
 
 
 def _embed(model: Model, machine: Machine, images: Tensor) -> Tensor:
@@ -124,16 +124,19 @@ class Trainer:
         steps: int,
         augmentation: Augmentation,
         selection: Selection | None = None,
+        sizes: Sequence[int] = (),
     ) -> None:
         self.model = model
         self.machine = machine
         self.images = images
         self.selection = selection
-        self.loop = Loop(model, optimiser, steps, sampler)
+        self.loop = Loop(model, optimiser, steps, sampler, model.backbone)
+        self.sizes = sizes or [images.values.shape[1]]
+        self.side = self.sizes[0]
         self.history = History(first_choice=1 if _has_random_parts(model) else 0)
         self.best_features: Rows | None = None  # of the validation images, kept to save embedding them again
         self.pixels_in_a_step = len(sampler.draw(0, 1).rows()) * images.values[0, ..., 0].numel()
-        self._prepare: Callable[[Tensor, Tensor], Tensor] = partial(_prepare, augmentation)
+        self._prepare: Callable[[Tensor, Tensor, int], Tensor] = partial(_prepare, augmentation)
         self._embed: Embed = partial(_embed, model, machine)
         if machine.cuda_kernels == "tuned":
             self._tune()
@@ -179,19 +182,32 @@ class Trainer:
         sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed), fewest=0)
         selection = None
         if validation_images:
-            selection = Selection(train, validation_images, seed, _starts_trained(method, dimensions))
-            if len(selection.steps()) == 1:  # with no choice, the validation images are not embedded
+            selection = Selection(train.validation, validation_images, seed, _starts_trained(method, dimensions))
+            if len(selection.steps(train.episodes)) == 1:  # with no choice, the validation images are not embedded
                 selection = None
         return cls(model, machine, images, sampler, train, train.episodes, train.augment, selection)
 
     @classmethod
-    def on_batches(cls, method: Method, dimensions: Dimensions, machine: Machine, seed: int, images: Rows) -> Self:
+    def on_batches(
+        cls,
+        method: Method,
+        dimensions: Dimensions,
+        machine: Machine,
+        seed: int,
+        images: Rows,
+        validation_images: Rows | None = None,
+    ) -> Self:
         """Pre-train a method's backbone on plain batches. The arguments are those of `on_episodes`."""
         pretrain = method.train.pretrain
         assert pretrain
         model = PretrainingModel(method, dimensions, seed, machine.torch_device)
         sampler = BatchSampler(images.counts, pretrain.batch, randomness.stream("pretrain", seed))
-        return cls(model, machine, images, sampler, pretrain, pretrain.steps(len(images.values)), pretrain.augment)
+        selection = None
+        if validation_images and pretrain.validation:
+            starts_trained = starts.comes_with_weights(model.backbone.settings, dimensions)
+            selection = Selection(pretrain.validation, validation_images, seed, starts_trained)
+        steps = pretrain.steps(len(images.values))
+        return cls(model, machine, images, sampler, pretrain, steps, pretrain.augment, selection, pretrain.sizes)
 
     @property
     def step(self) -> int:
@@ -203,12 +219,12 @@ class Trainer:
         Yields the number of steps in each block, and 0 after each validation.
         """
         block = max(1, _PIXELS_IN_A_BLOCK[self.machine.device] // self.pixels_in_a_step)
-        points = self.selection.steps()[len(self.history.validation) :] if self.selection else [until]
+        points = self.selection.steps(self.loop.steps)[len(self.history.validation) :] if self.selection else [until]
         for point in points:
             if point > until:
                 break
             while self.step < point:
-                steps = min(block, point - self.step)
+                steps = min(block, point - self.step, self._take_the_next_size())
                 self.model.train()
                 self.history.losses += self.loop.run(self.step, self.step + steps, self.loss)
                 yield steps
@@ -218,13 +234,21 @@ class Trainer:
             else:
                 self.history.best_weights = self.model.weights("joint")
 
+    def _take_the_next_size(self) -> int:
+        """Set the side of the images for the coming step. Returns the number of steps for which it holds."""
+        phase = self.step * len(self.sizes) // self.loop.steps
+        if self.side != self.sizes[phase] and isinstance(self.loop.backward, Replay):
+            self.loop.backward.start_again()
+        self.side = self.sizes[phase]
+        return math.ceil((phase + 1) * self.loop.steps / len(self.sizes)) - self.step
+
     def loss(self, episode: Episodes, seed: Tensor | int) -> Tensor:
         pixels = self.images.take(episode.rows())
-        images = self._prepare(pixels, chances(len(pixels), seed, pixels.device))
+        images = self._prepare(pixels, chances(len(pixels), seed, pixels.device), self.side)
         return self.model.training_loss(images, episode, self._embed)
 
     def _validate(self, selection: Selection) -> None:
-        test, metric = selection.settings.validation.test()
+        test, metric = selection.settings.test()
         features = embed(self.model, selection.images, self.machine)
         values = evaluate(self.model, features, test, randomness.stream("checkpoint", selection.seed), threshold=0.0)
         self.history.validation.append((self.step, float(values[metric].mean())))
