@@ -51,6 +51,7 @@ from kshot_trainables.core.settings import switch
 from kshot_trainables.core.slots import Slot
 from kshot_trainables.core.tasks import Shape as Shape
 from kshot_trainables.core.tasks import Task as Task
+from kshot_trainables.layers.dispatch import without_kernels
 from kshot_trainables.weights import loading, normalisation, weight_files
 
 Reads = Literal["vectors", "maps", "images"]
@@ -504,6 +505,7 @@ class Backbone(Part):
         self.has_built_read_out = True
 
     @torch.no_grad()
+    @without_kernels()
     def blank_maps(self, dimensions: Dimensions) -> list[Tensor]:
         """The `activations` of one black image of these dimensions, which show their shapes."""
         blank = torch.zeros(1, dimensions.channels, dimensions.image_size, dimensions.image_size)

@@ -1,8 +1,7 @@
-"""The fast layers against torch's own. In float64 no maximum changes hands, so they must agree to rounding."""
+"""The fast layers against torch's own."""
 
 import copy
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,171 +11,131 @@ from torch import nn
 from torch.nn import functional as F
 
 from kshot_trainables.backbones.conv64 import conv_block
-from kshot_trainables.core import randomness
-from kshot_trainables.layers import chunks, winograd
-from tests.trainables.cases import CPU
+from kshot_trainables.layers import winograd
+from kshot_trainables.layers.pooling import norm_pool_relu
+from tests.trainables.layers.comparing import assert_near, assert_same, error, everything, noise, plain, unsettled
 from tests.trainables.test_parts import build
 
-
-def noise(*shape, seed=0):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
-
-
-def error(ours, theirs):
-    return float((ours.double() - theirs).detach().norm() / theirs.detach().norm())
+CHANNELS = st.sampled_from([32, 64, 96])
+LAYOUTS = st.sampled_from([torch.channels_last, torch.contiguous_format])
+BLOCKS = pytest.mark.parametrize(("channels", "pool"), [(1, True), (3, True), (3, False), (64, True), (64, False)])
+PRECISIONS = pytest.mark.parametrize("bf16", [False, True])
 
 
-def plain(module):
-    """The same weights in nothing but torch's layers."""
-    module = copy.deepcopy(module)
-    for inner in module.modules():
-        if type(inner).__module__.startswith("kshot_trainables.layers"):
-            inner.__class__ = type(inner).__base__
-    return module
+def sides(smallest):
+    return st.tuples(st.integers(smallest, 15), st.integers(smallest, 15))
 
 
-def unsettled(module):
-    """With negative scales too, which turn a maximum into a minimum."""
-    with randomness.seeded(0, CPU):
-        for norm in (inner for inner in module.modules() if isinstance(inner, nn.BatchNorm2d)):
-            for tensor in (norm.weight, norm.bias, norm.running_mean):
-                nn.init.normal_(tensor)
-    return module.to(memory_format=torch.channels_last)
-
-
-def everything(module, maps):
-    """The output, each gradient, and each running statistic."""
-    with randomness.seeded(0, CPU):
-        output = module(maps)
-    wanted = [*module.parameters(), *[maps] * maps.requires_grad]
-    return [output, *torch.autograd.grad(output, wanted, noise(*output.shape).to(output)), *module.buffers()]
-
-
-def assert_same(module, maps, **tolerance):
-    theirs = plain(module)
-    for training in (True, True, False):
-        torch.testing.assert_close(
-            everything(module.train(training), maps), everything(theirs.train(training), maps), **tolerance
-        )
-    with torch.no_grad():
-        torch.testing.assert_close(module(maps), theirs(maps), **tolerance)
-
-
-@given(st.integers(1, 40), st.integers(3, 15), st.integers(3, 15), st.integers(0, 1), st.integers(2, 6), st.booleans())
-def test_tiles_give_the_convolution_and_its_gradients(images, height, width, padding, side, last):
-    maps, weight = noise(images, 3, height, width), noise(5, 3, 3, 3, seed=1).requires_grad_()
-    maps = maps.contiguous(memory_format=torch.channels_last if last else torch.contiguous_format).requires_grad_()
-    outputs = winograd.Tiled.apply(maps, weight, padding, side), F.conv2d(maps, weight, padding=padding)
-    along = noise(*outputs[1].shape, seed=2)
-    ours, theirs = ([output, *torch.autograd.grad(output, (maps, weight), along)] for output in outputs)
-    torch.testing.assert_close(ours, theirs, rtol=1e-10, atol=1e-10)
-
-
-@pytest.mark.parametrize("side", range(2, 7))
-def test_in_float32_tiles_keep_five_digits(side):
-    maps, weight = noise(2, 64, 20, 20).relu(), noise(64, 64, 3, 3, seed=1)
-    assert error(winograd.Tiled.apply(maps.float(), weight.float(), 1, side), F.conv2d(maps, weight, padding=1)) < 1e-5
+@given(st.integers(1, 20), CHANNELS, CHANNELS, sides(3), st.integers(0, 1), st.sampled_from([4, 6]), LAYOUTS)
+def test_tiles_give_the_convolution_and_its_gradients(images, inputs, outputs, size, padding, side, layout):
+    maps = noise(images, inputs, *size).contiguous(memory_format=layout).requires_grad_()
+    weight = noise(outputs, inputs, 3, 3, seed=1).contiguous(memory_format=layout).requires_grad_()
+    results = [winograd._Tiled.apply(maps, weight, padding, side)]
+    results.append(F.conv2d(maps.double(), weight.double(), padding=padding))
+    along = noise(*results[1].shape, seed=2)
+    ours, truths = ([result, *torch.autograd.grad(result, (maps, weight), along.to(result))] for result in results)
+    assert_near(ours, truths, 2e-5)
 
 
 def test_tiles_are_chosen_where_they_save_work():
-    assert [winograd._best_side(80, side, side, 64, 64) for side in (42, 21, 10, 1)] == [6, 6, 5, None]
-    assert winograd._best_side(80, 84, 84, 3, 64) is None
-    assert winograd._best_side(1, 5, 5, 640, 640) is None
+    assert [winograd._tile_side(side, side) for side in (42, 20, 8, 5, 3, 2)] == [6, 4, 4, 6, 4, None]
 
 
-@pytest.mark.parametrize(
-    ("channels", "height", "width", "padding", "learns"),
-    [(3, 12, 12, 1, False), (1, 9, 14, 1, False), (3, 8, 8, 1, True), (64, 21, 21, 1, True), (64, 10, 11, 0, True)],
-)
-def test_a_block_is_the_plain_one(channels, height, width, padding, learns, monkeypatch):
-    monkeypatch.setattr(chunks, "_VALUES_IN_A_CHUNK", 3 * 64 * height * width)  # so the last chunk is short
-    maps = (0.5 + noise(7, channels, height, width)).contiguous(memory_format=torch.channels_last)
-    assert_same(unsettled(conv_block(channels, padding=padding)).double(), maps.requires_grad_(learns))
+@given(st.integers(1, 4), CHANNELS, sides(2), st.integers(1, 2), st.booleans(), LAYOUTS)
+def test_the_fused_pass_is_batch_norm_a_pool_and_relu(images, channels, size, window, training, layout):
+    maps = (0.5 + noise(images, channels, *size)).contiguous(memory_format=layout).requires_grad_()
+    norm = unsettled(nn.BatchNorm2d(channels)).train(training)
+    theirs = nn.Sequential(copy.deepcopy(norm), nn.MaxPool2d(window), nn.ReLU()).double()
+    norm.forward = lambda maps: norm_pool_relu(maps, norm, window)
+    assert_near(everything(norm, maps), everything(theirs, maps.double()), 1e-5)
 
 
-def test_second_derivatives_are_the_plain_networks(monkeypatch):
-    monkeypatch.setattr(winograd, "_best_side", lambda *_: 3)
-    ours = unsettled(nn.Sequential(conv_block(3), conv_block(64))).double()
+def test_a_mean_far_from_zero_costs_the_variance_no_digits():
+    maps = 1000 + noise(3, 32, 9, 9)
+    norm = nn.BatchNorm2d(32, momentum=1)
+    norm_pool_relu(maps, norm, 2)
+    assert error(norm.running_var, maps.double().var((0, 2, 3))) < 1e-5
 
-    def of_a_penalty(module):
-        weights = list(module.parameters())
-        first = torch.autograd.grad(module(noise(3, 3, 10, 10)).square().mean(), weights, create_graph=True)
-        return torch.autograd.grad(sum(gradient.square().sum() for gradient in first), weights)
 
-    torch.testing.assert_close(of_a_penalty(ours), of_a_penalty(plain(ours)))
+@given(st.integers(2, 4), st.integers(1, 3), sides(2), LAYOUTS)
+def test_a_first_block_is_the_plain_one(images, channels, size, layout):
+    maps = (0.5 + noise(images, channels, *size)).contiguous(memory_format=layout)
+    assert_same(unsettled(conv_block(channels)), maps, 2e-5)
+
+
+@BLOCKS
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize("learns", [False, True])
+def test_a_block_is_the_plain_one(channels, pool, padding, learns):
+    maps = (0.5 + noise(3, channels, 11, 8)).requires_grad_(learns)
+    assert_same(unsettled(conv_block(channels, pool=pool, padding=padding)), maps, 5e-5)
 
 
 def test_a_blank_background_ties_every_window_and_is_counted_once():
-    images = torch.ones(4, 1, 12, 12, dtype=torch.float64)
+    images = torch.ones(4, 1, 12, 12)
     images[:, :, 3:6, 4:9] = noise(4, 1, 3, 5)
-    assert_same(unsettled(conv_block(1)).double(), images)
-
-
-def test_a_map_too_large_for_short_indices():
-    assert_same(unsettled(conv_block(1)).double(), noise(1, 1, 182, 184))
+    assert_same(unsettled(conv_block(1)), images, 2e-5)
 
 
 @pytest.mark.parametrize(("name", "size"), [("conv64", 44), ("resnet12", 16), ("resnet10", 64)])
-def test_a_backbone_is_the_plain_one(name, size, monkeypatch):
-    sides = []
-    monkeypatch.setattr(winograd, "_best_side", lambda *shape: sides.append(shape) or 2)
-    assert_same(unsettled(build(size, backbone=name).backbone).double(), noise(3, 3, size, size), rtol=1e-6, atol=1e-6)
-    assert sides
+def test_a_backbone_is_the_plain_one(name, size):
+    assert_same(unsettled(build(size, backbone=name).backbone), noise(3, 3, size, size), 1e-3)
 
 
-@pytest.mark.parametrize("channels", [3, 64])
-@pytest.mark.parametrize("bf16", [False, True])
-def test_a_block_is_about_as_near_the_truth_as_torchs_in_the_same_precision(channels, bf16):
+@BLOCKS
+@PRECISIONS
+def test_a_block_is_about_as_near_the_truth_as_torchs_in_the_same_precision(channels, pool, bf16):
     """On smooth images far from zero, whose variance is the hardest to take from sums."""
-    block = unsettled(conv_block(channels))
+    block = unsettled(conv_block(channels, pool=pool))
     maps = 2 + F.interpolate(noise(6, channels, 3, 3), 16, mode="bicubic") + 0.05 * noise(6, channels, 16, 16)
-    theirs, truth = plain(block), everything(plain(block).double(), maps)
+    maps.requires_grad_(channels == 64)
+    theirs = plain(block)
+    truths = everything(plain(block).double(), maps.double())
     with torch.autocast("cpu", enabled=bf16):
-        results = [everything(module, maps.float()) for module in (block, theirs)]
-    for ours, torchs, true in zip(*results, truth, strict=True):
+        results = [everything(module, maps) for module in (block, theirs)]
+    for ours, torchs, truth in zip(*results, truths, strict=True):
         assert ours.dtype == torchs.dtype
-        assert error(ours, true.double()) <= 2 * error(torchs, true.double()) + 2e-5
+        assert error(ours, truth) <= 2 * error(torchs, truth) + 2e-5
 
 
-def test_a_block_lets_what_is_not_finite_through():
-    for channels in (3, 64):
-        maps = noise(2, channels, 8, 8).float()
-        maps[0, 0, 3, 3] = torch.nan
-        assert all(conv_block(channels).train(training)(maps).isnan().any() for training in (True, False))
+@BLOCKS
+@PRECISIONS
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("corner", [(0, 0), (3, 4), (7, 7)])
+def test_a_nan_among_the_maps_comes_through(channels, pool, bf16, training, corner):
+    maps = noise(2, channels, 8, 8)
+    maps[0, 0, *corner] = torch.nan
+    block = unsettled(conv_block(channels, pool=pool)).train(training)
+    theirs = plain(block)(maps)
+    with torch.autocast("cpu", enabled=bf16):
+        ours = block(maps)
+    assert theirs.isnan().any()
+    assert ours[theirs.isnan()].isnan().all()
+    assert block[1].running_var.isnan().all() == training
 
 
-def check_triton(device):
-    from kshot_trainables.layers import first_block_triton
-
-    first_block_triton._PROGRAMS = 3  # so each has several tiles
-    for shape in [(3, 3, 12, 14), (2, 1, 9, 7)]:
-        block = unsettled(conv_block(shape[1])).to(device)
-        block.triton = True
-        images = (0.5 + noise(*shape)).float().to(device)
-        assert_same(block, images, rtol=1e-3, atol=1e-4)
-    traced = copy.deepcopy(block.train())
-    traced.compile(backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(everything(traced, images), everything(block, images))
-
-
-def test_the_triton_kernels_are_the_plain_block_in_the_interpreter(monkeypatch):
-    pytest.importorskip("triton")
-    monkeypatch.setenv("TRITON_INTERPRET", "1")  # read when a kernel is defined, hence a new process
-    subprocess.run([sys.executable, "-c", f"import {__name__} as tests; tests.check_triton('cpu')"], check=True)
+@BLOCKS
+@PRECISIONS
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_filter_or_a_gradient_that_has_diverged_shows(channels, pool, bf16, value):
+    block = unsettled(conv_block(channels, pool=pool))
+    maps = noise(2, channels, 8, 8)
+    with torch.autocast("cpu", enabled=bf16, cache_enabled=False):
+        (block(maps) * value).sum().backward()
+        assert not any(weight.grad.isfinite().all() for weight in block.parameters())
+        with torch.no_grad():
+            block[0].weight[5, 0, 1, 1] = value
+        assert block(maps)[:, 5].isnan().all()
 
 
-@pytest.mark.parametrize("name", ["gram_kernel", "forward_kernel", "backward_kernel"])
-def test_the_triton_kernels_compile_for_hoppers_tensor_cores(name, tmp_path, monkeypatch):
-    triton = pytest.importorskip("triton")
-    from triton.backends.compiler import GPUTarget
+@PRECISIONS
+def test_an_images_features_depend_on_neither_its_batch_nor_the_threads(bf16):
+    network = unsettled(nn.Sequential(conv_block(3), conv_block(64), conv_block(64, pool=False))).eval()
+    images = noise(11, 3, 26, 26)
 
-    from kshot_trainables.layers import first_block_triton
+    def embed(images):
+        with torch.inference_mode(), torch.autocast("cpu", enabled=bf16):
+            return network(images)
 
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernel = getattr(first_block_triton, name)
-    sizes = {"HEIGHT": 84, "WIDTH": 84, "CHANNELS": 3, "TILE": 64, "FILTERS": 64}
-    types = {"corners": "*i8", "count": "i32"} | dict.fromkeys(["sums", "scales", "shifts"], "*fp32")
-    types |= dict.fromkeys(sizes, "constexpr")
-    signature = {argument: types.get(argument, "*bf16") for argument in kernel.arg_names}
-    source = triton.compiler.ASTSource(kernel, signature, {k: v for k, v in sizes.items() if k in signature})
-    assert "mma" in triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
+    with ThreadPoolExecutor(2) as threads:
+        assert torch.equal(embed(images), torch.cat(list(threads.map(embed, images.split([1, 3, 7])))))

@@ -11,6 +11,7 @@ from kshot_trainables.core import hardware
 from kshot_trainables.core.episodes import Rows
 from kshot_trainables.core.hardware import Machine
 from kshot_trainables.heads.protonet import ProtoNet
+from kshot_trainables.layers import dispatch
 from kshot_trainables.model import catalogue
 from kshot_trainables.model.method import Method
 from kshot_trainables.parts import Dimensions
@@ -19,7 +20,7 @@ from kshot_trainables.pipeline.trial import run_trial
 from kshot_trainables.training import replay, trainer
 from kshot_trainables.training.trainer import Trainer
 from tests.trainables import cases
-from tests.trainables.layers.test_layers import check_triton
+from tests.trainables.layers.test_triton import check_triton
 from tests.trainables.pipeline.test_trial import AUGMENTED, GPU, METHOD, forget, numbers
 from tests.trainables.training.test_pretraining import growing
 
@@ -67,6 +68,7 @@ class Tape(TorchDispatchMode):
 
 @pytest.fixture
 def taped(monkeypatch):
+    monkeypatch.setattr(dispatch, "kernels_can_run", lambda *_: False)  # ordinary steps too must run as on a GPU
     monkeypatch.setattr(replay, "_capture", Tape)
     monkeypatch.setattr(replay, "_waits_for_the_gpu", lambda step: Tape(step).reads_back)
 

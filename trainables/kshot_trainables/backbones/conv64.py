@@ -14,7 +14,7 @@ def conv_block(channels: int, *, pool: bool = True, padding: int = 1) -> nn.Sequ
     """A 3 × 3 convolution from `channels` to 64, BatchNorm, a 2 × 2 max-pool if `pool`, and ReLU."""
     convolution = Conv3x3(channels, _WIDTH, padding)
     if not pool:
-        return nn.Sequential(convolution, nn.BatchNorm2d(_WIDTH), nn.Identity(), nn.ReLU(inplace=True))
+        return PooledBlock(convolution, nn.BatchNorm2d(_WIDTH), nn.Identity(), nn.ReLU(inplace=True))
     # ReLU commutes with the pool, and after it has a quarter of the values to touch.
     return PooledBlock(convolution, nn.BatchNorm2d(_WIDTH), nn.MaxPool2d(2), nn.ReLU(inplace=True))
 
@@ -25,7 +25,7 @@ class Conv64(Backbone):
     "Matching Networks for One Shot Learning", https://arxiv.org/abs/1606.04080
     """
 
-    version = 2
+    version = 3
 
     class Settings(BackboneSettings):
         smallest_image: ClassVar[int] = 2**_BLOCKS

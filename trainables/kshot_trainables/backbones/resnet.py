@@ -18,7 +18,7 @@ class _Settings(BackboneSettings):
 class _ResNet(Backbone):
     """torchvision's network, without its classifier."""
 
-    version = 2
+    version = 3
     if_weights_do_not_fit = (
         "Choose the backbone that the file is for, with stem: small if its first convolution is 3 × 3 and not 7 × 7."
     )

@@ -20,7 +20,7 @@ class ResNet12(Backbone):
     "Meta-Learning with Differentiable Convex Optimization", https://arxiv.org/abs/1904.03758
     """
 
-    version = 2
+    version = 3
     if_weights_do_not_fit = "Choose the backbone that the file is for, or set widths, such as [64, 128, 256, 512]."
 
     class Settings(BackboneSettings):

@@ -7,7 +7,7 @@ from pathlib import Path
 import kshot_trainables
 from kshot_trainables.core.files import digest
 
-_LIBRARIES = ("kshot", "torch", "torchvision", "timm", "numpy", "scikit-learn", "pillow")
+_LIBRARIES = ("kshot", "torch", "torchvision", "timm", "numpy", "numba", "scikit-learn", "pillow")
 
 
 @cache

@@ -17,7 +17,7 @@ class RelationNet(Head):
     "Learning to Compare: Relation Network for Few-Shot Learning", https://arxiv.org/abs/1711.06025
     """
 
-    version = 2
+    version = 3
 
     class Settings(HeadSettings, WeightedSettings):
         learns = True

@@ -1,99 +1,72 @@
-"""Convolution, BatchNorm, max-pool and ReLU, with BatchNorm reduced to a scale and a shift of the pooled values.
+"""Conv64's block, which chooses the fastest way to run."""
 
-Each filter is multiplied by the sign of its BatchNorm scale. Then BatchNorm keeps the order of values, and the pool can
-go first. A scale of exactly 0 ties every window, and gets another subgradient than from torch.
-"""
-
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from kshot_trainables.layers import first_block, first_block_chunks
-from kshot_trainables.layers.pooling import PoolAndMoments, without_indices
-from kshot_trainables.layers.winograd import convolve
+from kshot_trainables.layers import batch_norm, dispatch
+from kshot_trainables.layers.first_block import first_block
+from kshot_trainables.layers.pooling import norm_pool_relu
+from kshot_trainables.layers.winograd import Conv3x3
 
 _CHANNELS_OF_AN_IMAGE = 3
+_POOLED = (Conv3x3, nn.BatchNorm2d, nn.MaxPool2d, nn.ReLU)
+_NOT_POOLED = (Conv3x3, nn.BatchNorm2d, nn.Identity, nn.ReLU)
 
 
-def _scale_and_shift(norm: Any, sign: Tensor, moments: list[Tensor], count: int) -> tuple[Tensor, Tensor]:
-    """What BatchNorm does to the outputs of the signed filters. In training, this updates its running statistics.
+class PooledBlock(nn.Sequential):
+    """A `Conv3x3`, a BatchNorm, a 2 × 2 max-pool or an `Identity`, and a ReLU.
 
-    `moments` are then the mean and variance of those outputs, over `count` values for each channel.
+    It has the results, gradients and running statistics that `nn.Sequential` would give.
     """
-    mean = norm.running_mean
-    variance = norm.running_var
-    if norm.training:
-        signed_mean, variance = moments
-        mean = signed_mean * sign
-        with torch.no_grad():
-            norm.running_mean.lerp_(mean, norm.momentum)
-            norm.running_var.lerp_(variance * (count / (count - 1)), norm.momentum)
-            norm.num_batches_tracked += 1
-    scale = norm.weight * (variance + norm.eps).rsqrt()
-    return scale * sign, norm.bias - mean * scale
+
+    triton = False  # whether a first block runs in Triton's kernels, and a later one as it is, for the compiler
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self._suits_the_kernels(maps):
+            return super().forward(maps)  # type: ignore[no-untyped-call]
+        conv: Any = self[0]
+        norm: Any = self[1]
+        is_pooled = isinstance(self[2], nn.MaxPool2d)
+        takes_images = maps.shape[1] <= _CHANNELS_OF_AN_IMAGE and not maps.requires_grad
+        is_first = takes_images and is_pooled and conv.margin == 1
+        if is_first and self.triton and self.training:  # only then, so that features do not depend on the kernels
+            return _first_block_in_triton(maps, conv.weight, norm)
+        if self.triton or not dispatch.kernels_can_run(maps, conv.weight, norm.weight, norm.bias, norm.running_var):
+            return super().forward(maps)  # type: ignore[no-untyped-call]
+        if is_first:
+            from kshot_trainables.layers.kernels import first_block as kernels
+
+            return first_block(maps.float(), conv.weight, norm, kernels, dispatch.maps_dtype())
+        return norm_pool_relu(conv(maps), norm, size=2 if is_pooled else 1)
+
+    def _suits_the_kernels(self, maps: Tensor) -> bool:
+        """False if someone has changed the layers, or if the maps do not fit them, which torch will then explain."""
+        if tuple(type(layer) for layer in self) not in (_POOLED, _NOT_POOLED):
+            return False
+        conv: Any = self[0]
+        norm: Any = self[1]
+        pool: Any = self[2]
+        if isinstance(pool, nn.MaxPool2d) and not _halves_each_side(pool):
+            return False
+        outputs, inputs = conv.weight.shape[:2]
+        if not batch_norm.is_standard(norm) or len(norm.weight) != outputs or outputs % dispatch.LANES:
+            return False
+        smallest_side = 4 - 2 * conv.margin  # whose convolution fills one window
+        return maps.dim() == 4 and maps.shape[1] == inputs and min(maps.shape[2:]) >= smallest_side
 
 
-def _signed_filters(conv: Any, norm: Any) -> tuple[Tensor, Tensor]:
-    """The filters times the signs of their BatchNorm scales, and those signs."""
-    sign = torch.ones_like(norm.weight).copysign(norm.weight.detach())
-    return conv.weight * sign[:, None, None, None], sign
+def _halves_each_side(pool: nn.MaxPool2d) -> bool:
+    return pool.kernel_size == pool.stride == 2 and pool.padding == 0 and pool.dilation == 1 and not pool.ceil_mode
 
 
-def _block_on_images(images: Tensor, conv: Any, norm: Any, kernels: ModuleType) -> Tensor:
-    """A network's first block, by the `kernels` that `first_block` describes."""
-    weight, sign = _signed_filters(conv, norm)
+def _first_block_in_triton(images: Tensor, weight: Tensor, norm: nn.Module) -> Tensor:
+    from kshot_trainables.layers import first_block_triton
+
     device = images.device.type
     if torch.is_autocast_enabled(device):
         # The moments must be those of the rounded values. Their gradient is large and cancels, so it stays exact.
         images = images.to(torch.get_autocast_dtype(device))
         weight = weight + (weight.to(images.dtype) - weight).detach()
-    with torch.autocast(device, enabled=False):
-        moments = first_block.moments(weight, kernels.gram(images)) if norm.training else []
-        scale, shift = _scale_and_shift(norm, sign, moments, images[:, 0].numel())
-        if kernels is first_block_chunks and not torch.is_grad_enabled():
-            return kernels.forward(images, weight.to(images.dtype), scale, shift, needs_indices=False)[0]
-        return first_block.Block.apply(images, weight, scale, shift, kernels)
-
-
-def _block_on_maps(maps: Tensor, conv: Any, norm: Any) -> Tensor:
-    """Any later block."""
-    weight, sign = _signed_filters(conv, norm)
-    padding = conv.margin
-    has_odd_sides = maps.shape[2] % 2 == 1 and maps.shape[3] % 2 == 1
-    if padding and has_odd_sides and not norm.training:
-        # The pool drops the last row and column, so they are not computed.
-        maps = F.pad(maps, (1, 0, 1, 0))
-        padding = 0
-    convolved = convolve(maps, weight, padding)
-    moments: list[Tensor] = []
-    if norm.training:
-        maxima, *moments = PoolAndMoments.apply(convolved)
-    elif convolved.requires_grad:
-        maxima = F.max_pool2d(convolved, 2)
-    else:
-        maxima = without_indices(convolved)
-    scale, shift = _scale_and_shift(norm, sign, moments, convolved[:, 0].numel())
-    return torch.addcmul(shift[:, None, None], scale[:, None, None], maxima).to(maxima.dtype).relu_()
-
-
-class PooledBlock(nn.Sequential):
-    """A `Conv3x3`, a BatchNorm, a pool and a ReLU, with the results and gradients that `nn.Sequential` would give."""
-
-    triton = False  # whether a first block runs in Triton's kernels, and a later one as it is, for the compiler
-
-    def forward(self, maps: Tensor) -> Tensor:
-        conv: Any = self[0]
-        norm = self[1]
-        is_first = maps.shape[1] <= _CHANNELS_OF_AN_IMAGE and conv.margin == 1 and not maps.requires_grad
-        if is_first and self.triton and self.training:  # only then, so that features do not depend on the kernels
-            from kshot_trainables.layers import first_block_triton
-
-            return _block_on_images(maps, conv, norm, first_block_triton)
-        if self.triton or not maps.is_cpu:
-            return super().forward(maps)  # type: ignore[no-untyped-call]
-        if is_first:
-            return _block_on_images(maps, conv, norm, first_block_chunks)
-        return _block_on_maps(maps, conv, norm)
+    return first_block(images, weight, norm, first_block_triton, images.dtype)

@@ -139,7 +139,7 @@ def _empty_outputs(images: Tensor, weight: Tensor, *_: Tensor) -> tuple[Tensor, 
 
 
 @torch.library.custom_op("kshot::first_block", mutates_args=())
-def forward(images: Tensor, weight: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+def _forward(images: Tensor, weight: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
     maps, corners = _empty_outputs(images, weight)
     filters = F.pad(weight.flatten(1), (0, _ROW - weight[0].numel())).T.contiguous()
     pixels = maps[:, 0].numel()
@@ -167,7 +167,7 @@ def _backward(images: Tensor, gradient: Tensor, corners: Tensor) -> Tensor:
 
 
 _gram.register_fake(lambda images: images.new_empty(_ROW, _ROW, dtype=torch.float64))
-forward.register_fake(_empty_outputs)
+_forward.register_fake(_empty_outputs)
 _backward.register_fake(lambda images, gradient, _: images.new_empty(_ROW, gradient.shape[1], dtype=torch.float32))
 
 
@@ -176,5 +176,9 @@ def gram(images: Tensor) -> Tensor:
     return _gram(images)[:size, :size]
 
 
-def backward(images: Tensor, gradient: Tensor, _maps: Tensor, corners: Tensor) -> Tensor:
+def forward(images: Tensor, weight: Tensor, scale: Tensor, shift: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return _forward(images.to(dtype), weight.to(dtype), scale, shift)
+
+
+def backward(images: Tensor, gradient: Tensor, corners: Tensor) -> Tensor:
     return _backward(images, gradient, corners)[: 9 * images.shape[1] + 1]

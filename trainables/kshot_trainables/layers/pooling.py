@@ -1,4 +1,4 @@
-"""A 2 × 2 max-pool whose backward pass needs a byte or two for each output, and not its whole input."""
+"""BatchNorm, a max-pool and ReLU as one step, which on a CPU runs in `kernels.pooling`."""
 
 from typing import Any
 
@@ -6,62 +6,70 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kshot_trainables.layers import chunks
+from kshot_trainables.layers import batch_norm, dispatch
 
 
-def empty_outputs(maps: Tensor, channels: int) -> tuple[Tensor, Tensor]:
-    """Tensors for the maxima of maps of this size with `channels`, and for the index of each within its map."""
-    images, _, height, width = maps.shape
-    shape = (images, channels, height // 2, width // 2)
-    index_dtype = torch.int16 if height * width < 2**15 else torch.int32
-    maxima = torch.empty(shape, dtype=maps.dtype, device=maps.device, memory_format=torch.channels_last)
-    return maxima, torch.empty_like(maxima, dtype=index_dtype)
+def norm_pool_relu(maps: Tensor, norm: Any, size: int) -> Tensor:
+    """`relu(max_pool2d(norm(maps), size))`, for a size of 1 or 2 and maps that the kernels can take."""
+    from kshot_trainables.layers.kernels import pooling
+
+    if norm.training:
+        mean, variance = pooling.moments(maps)
+        batch_norm.track(norm, mean, variance, maps)
+    else:
+        mean = norm.running_mean.clone()  # a later step may change the originals before this one's backward pass
+        variance = norm.running_var.clone()
+    return _NormPoolRelu.apply(maps, norm.weight, norm.bias, mean, variance, norm.eps, norm.training, size)
 
 
-def without_indices(maps: Tensor) -> Tensor:
-    """The pool for when no gradient is needed. It takes half the time of torch's, which always finds the indices."""
-    rows = torch.maximum(maps[:, :, 0:-1:2], maps[:, :, 1::2])
-    return torch.maximum(rows[..., 0:-1:2], rows[..., 1::2])
-
-
-def unpool(gradient: Tensor, indices: Tensor, like: Tensor) -> Tensor:
-    """The pool's backward pass: zeros in the shape and layout of `like`, with `gradient` at the `indices`."""
-    backward = torch.ops.aten.max_pool2d_with_indices_backward
-    return backward(gradient, like, [2, 2], [2, 2], [0, 0], [1, 1], False, indices.long())
-
-
-class PoolAndMoments(torch.autograd.Function):
-    """Each window's maximum, and each channel's mean and variance, in one trip through memory each way."""
+class _NormPoolRelu(torch.autograd.Function):
+    """In `training`, the mean and the variance are those of the maps, whose gradient then allows for that."""
 
     @staticmethod
-    def forward(context: Any, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        channels = maps.shape[1]
-        maxima, indices = empty_outputs(maps, channels)
-        dtype = chunks.sum_dtype(maps)
-        # Squares about a value near the mean lose no digits when the mean's square is taken from them.
-        rough_mean = maps[0].mean((1, 2), dtype=dtype)
-        sums = maps.new_zeros(2, channels, dtype=torch.float64)
-        for chunk in chunks.slices(maps, channels):
-            maxima[chunk], indices[chunk] = F.max_pool2d(maps[chunk], 2, return_indices=True)
-            centred = chunks.pixels(maps[chunk]) - rough_mean
-            sums[0] += centred.sum(0)
-            sums[1] += centred.square_().sum(0)
-        offset, square = sums / maps[:, 0].numel()
-        mean = (rough_mean + offset).to(dtype)
-        context.save_for_backward(maps, indices, mean)
-        return maxima, mean, (square - offset.square()).to(dtype)
+    def forward(
+        context: Any,
+        maps: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        eps: float,
+        training: bool,
+        size: int,
+    ) -> Tensor:
+        from kshot_trainables.layers.kernels import pooling
+
+        context.save_for_backward(maps, weight, bias, mean, variance)
+        context.eps = eps
+        context.training = training
+        context.size = size
+        return pooling.forward(maps, size, *batch_norm.scale_and_shift(weight, bias, mean, variance, eps))
 
     @staticmethod
-    def backward(context: Any, maxima_gradient: Tensor, mean_gradient: Tensor, variance_gradient: Tensor) -> Tensor:
-        maps, indices, mean = context.saved_tensors
-        count = maps[:, 0].numel()
-        # Through the mean and the variance, each value gets offset + slope × itself.
-        slope = (2 * variance_gradient / count)[:, None, None]
-        offset = (mean_gradient / count)[:, None, None] - slope * mean[:, None, None]
-        if torch.is_grad_enabled():  # for a second derivative
-            return (unpool(maxima_gradient, indices, maps) + offset + slope * maps).to(maps.dtype)
-        gradient = torch.empty_like(maps)
-        for chunk in chunks.slices(maps, maps.shape[1]):
-            sparse = unpool(maxima_gradient[chunk], indices[chunk], maps[chunk])
-            torch.add(sparse, torch.addcmul(offset, slope, maps[chunk]), out=gradient[chunk])
-        return gradient
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        from kshot_trainables.layers.kernels import pooling
+
+        maps, weight, bias, mean, variance = context.saved_tensors
+        no_gradients = (None,) * 5
+        if not dispatch.kernels_can_run_backward(gradient):
+            running = (None, None) if context.training else (mean, variance)
+
+            def in_torch(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+                normalised = F.batch_norm(maps, *running, weight, bias, context.training, eps=context.eps)
+                return F.max_pool2d(normalised, context.size).relu()
+
+            return *dispatch.backward_in_torch(in_torch, (maps, weight, bias), gradient), *no_gradients
+
+        scale, shift = batch_norm.scale_and_shift(weight, bias, mean, variance, context.eps)
+        inverse_deviation = (variance + context.eps).rsqrt()
+        bias_gradient, scale_gradient = pooling.gradient_sums(maps, gradient, context.size, scale, shift, mean)
+        weight_gradient = scale_gradient * inverse_deviation
+        # Through the batch's mean and variance, each value also gets offset + slope × itself.
+        slope = torch.zeros_like(scale)
+        offset = torch.zeros_like(scale)
+        if context.training:
+            count = maps[:, 0].numel()
+            slope = -scale * weight_gradient * inverse_deviation / count
+            offset = -scale * bias_gradient / count - slope * mean
+        maps_gradient = pooling.backward(maps, gradient, context.size, scale, shift, slope, offset)
+        return maps_gradient, weight_gradient, bias_gradient, *no_gradients
