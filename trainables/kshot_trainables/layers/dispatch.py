@@ -46,7 +46,7 @@ def kernels_can_run_backward(gradient: Tensor) -> bool:
 
 def _are_plain_arrays(*tensors: Tensor) -> bool:
     """A kernel reads and writes memory unseen by torch, so nothing may be tracing or transforming the operations."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
     if torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack():
         return False

@@ -52,10 +52,12 @@ class _NormPoolRelu(torch.autograd.Function):
         maps, weight, bias, mean, variance = context.saved_tensors
         no_gradients = (None,) * 5
         if not dispatch.kernels_can_run_backward(gradient):
-            running = (None, None) if context.training else (mean, variance)
+            running_mean, running_variance = (None, None) if context.training else (mean, variance)
 
             def in_torch(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-                normalised = F.batch_norm(maps, *running, weight, bias, context.training, eps=context.eps)
+                normalised = F.batch_norm(
+                    maps, running_mean, running_variance, weight, bias, context.training, eps=context.eps
+                )
                 return F.max_pool2d(normalised, context.size).relu()
 
             return *dispatch.backward_in_torch(in_torch, (maps, weight, bias), gradient), *no_gradients

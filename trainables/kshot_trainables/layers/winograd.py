@@ -30,11 +30,10 @@ class _Tiled(torch.autograd.Function):
         from kshot_trainables.layers.kernels import winograd
 
         maps, weight = context.saved_tensors
-        if dispatch.kernels_can_run_backward(gradient):
-            gradients = winograd.backward(maps, weight, gradient, context.padding, context.side)
-        else:
-            gradients = dispatch.backward_in_torch(partial(F.conv2d, padding=context.padding), (maps, weight), gradient)
-        return *gradients, None, None
+        if not dispatch.kernels_can_run_backward(gradient):
+            in_torch = partial(F.conv2d, padding=context.padding)
+            return *dispatch.backward_in_torch(in_torch, (maps, weight), gradient), None, None
+        return *winograd.backward(maps, weight, gradient, context.padding, context.side), None, None
 
 
 def _tile_side(height: int, width: int) -> int | None:

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import torch
 from llvmlite import binding
-from numba.extending import register_jitable
+from numba import extending
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -26,14 +26,23 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 CPU_FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten())
 
 
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let kernels call LLVM instructions.
+
+    Numba calls the function with a context and the arguments' types. It returns a signature, and a second function that
+    writes the instructions.
+    """
+    return extending.intrinsic(function)
+
+
 def subroutine(function: F) -> F:
     """Let kernels call a function."""
-    return register_jitable(**_OPTIONS)(function)
+    return extending.register_jitable(**_OPTIONS)(function)
 
 
 def inlined(function: F) -> F:
     """Let kernels call a function so short that the call would cost more than its work."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return extending.register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:

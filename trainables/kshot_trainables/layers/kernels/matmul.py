@@ -7,11 +7,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
+from numba.core.typing.templates import Signature
+from torch import Tensor
+from torch.nn import functional as F
 
 from kshot_trainables.layers.dispatch import LANES
-from kshot_trainables.layers.kernels.compiling import CPU_FEATURES, Array, inlined
+from kshot_trainables.layers.kernels.compiling import CPU_FEATURES, Array, inlined, intrinsic, kernel
 from kshot_trainables.layers.kernels.vectors import FLOATS, FUSABLE, Definition, add_to, repeated, store, vector_type
 
 # The rows of the product that are summed at once. Their vectors fill half of the registers of AVX-512, AVX2 or NEON.
@@ -57,3 +58,16 @@ def multiply(left: Array, right: Array, product: Array, adds: bool) -> None:
                     add_to(product, (row + offset, column), block[offset])
                 else:
                     store(product, (row + offset, column), block[offset])
+
+
+@kernel
+def _matmul(left: Array, right: Array, product: Array) -> None:
+    multiply(left, right, product, False)
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right in float32, for a `right` whose columns fill whole vectors."""
+    in_whole_blocks = F.pad(left, (0, 0, 0, -len(left) % ROWS))
+    product = right.new_empty(len(in_whole_blocks), right.shape[1])
+    _matmul(in_whole_blocks.contiguous(), right.contiguous(), product)
+    return product[: len(left)]

@@ -3,9 +3,6 @@
 Left to vectorise plain loops, it would keep sums in memory and not in registers. Vectors can be added, subtracted and
 multiplied, with each other or with numbers. A product and a sum may be fused, but nothing is reordered, and NaN and
 infinity keep their meaning.
-
-Each function here is an intrinsic. Numba calls it with its arguments' types, and it returns a signature and a function
-that writes the LLVM instructions.
 """
 
 import operator
@@ -16,11 +13,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core.typing.templates import Signature
+from numba.extending import models, overload, register_model
 
 from kshot_trainables.layers.dispatch import LANES
-from kshot_trainables.layers.kernels.compiling import Array, inlined
+from kshot_trainables.layers.kernels.compiling import Array, inlined, intrinsic
 
 Vector: TypeAlias = Any  # for annotations: a vector exists only in compiled code
 Definition: TypeAlias = tuple[Signature, Callable[..., Any]]  # of an intrinsic
@@ -37,7 +34,7 @@ FUSABLE = ("contract",)
 
 class _VectorType(types.Type):
     def __init__(self, name: Any, llvm_type: Any) -> None:
-        super().__init__(name)
+        super().__init__(name)  # type: ignore[no-untyped-call]
         self.llvm_type = llvm_type
 
 

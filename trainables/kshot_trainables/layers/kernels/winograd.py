@@ -17,7 +17,7 @@ from kshot_trainables.layers.dispatch import LANES
 from kshot_trainables.layers.kernels import toom_cook
 from kshot_trainables.layers.kernels.compiling import Array, kernel, subroutine
 from kshot_trainables.layers.kernels.layout import for_kernel, for_torch
-from kshot_trainables.layers.kernels.matmul import ROWS, multiply
+from kshot_trainables.layers.kernels.matmul import ROWS, matmul, multiply
 from kshot_trainables.layers.kernels.toom_cook import times_a, times_a_transposed, times_b_transposed
 from kshot_trainables.layers.kernels.vectors import prefetch
 
@@ -117,14 +117,16 @@ def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Te
     outputs = filters.shape[3]
     size = side + 2
     result = maps.new_empty(images, height + 2 * padding - 2, width + 2 * padding - 2, outputs)
-    transformed_filters = (toom_cook.filter_transform(side) @ filters.reshape(9, -1)).view(size, size, inputs, outputs)
+    transformed_filters = matmul(toom_cook.filter_transform(side), filters.reshape(9, -1)).view(
+        size, size, inputs, outputs
+    )
     gradient = torch.zeros_like(transformed_filters if len(along) else transformed_filters[:0])
 
     all_bands = torch.cartesian_prod(torch.arange(images), torch.arange(0, result.shape[1], side))
     across = math.ceil(result.shape[2] / side)
     bands_in_a_chunk = ROWS * math.ceil(max(_TILES_IN_A_CHUNK, inputs // 2) / (ROWS * across))
     # With one tile more, places are not a power of two apart, which would put them all in one set of the cache.
-    windows = filters.new_zeros(size, size, bands_in_a_chunk * across + 1, inputs)
+    windows = filters.new_empty(size, size, bands_in_a_chunk * across + 1, inputs)
     products = filters.new_empty(size, size, bands_in_a_chunk * across + 1, outputs)
     input_strip = filters.new_empty(size, width, inputs)
     output_strip = filters.new_empty(size, result.shape[2], outputs)
@@ -133,7 +135,6 @@ def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Te
     return result, gradient
 
 
-@torch.autocast("cpu", enabled=False)
 def forward(maps: Tensor, weight: Tensor, padding: int, side: int) -> Tensor:
     """`F.conv2d(maps, weight, padding=padding)`, in the type of the maps."""
     maps = for_kernel(maps)
@@ -141,10 +142,11 @@ def forward(maps: Tensor, weight: Tensor, padding: int, side: int) -> Tensor:
     return for_torch(result)
 
 
-@torch.autocast("cpu", enabled=False)
 def backward(maps: Tensor, weight: Tensor, gradient: Tensor, padding: int, side: int) -> tuple[Tensor, Tensor]:
     """The maps' gradient is a convolution with the flipped filters, and its windows give the filters' too."""
     flipped = weight.permute(2, 3, 0, 1).flip(0, 1)
     maps_gradient, transformed = _correlate(for_kernel(gradient), flipped, 2 - padding, side, along=for_kernel(maps))
-    flipped_gradient = (toom_cook.filter_transform(side).T @ transformed.flatten(2).flatten(0, 1)).view(flipped.shape)
+    flipped_gradient = matmul(toom_cook.filter_transform(side).T, transformed.flatten(2).flatten(0, 1)).view(
+        flipped.shape
+    )
     return for_torch(maps_gradient), flipped_gradient.flip(0, 1).permute(2, 3, 0, 1)
