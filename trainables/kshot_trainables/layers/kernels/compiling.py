@@ -1,6 +1,5 @@
 """Compiling kernels, keeping them on disk, and calling them on tensors."""
 
-import os
 import types
 from collections.abc import Callable
 from functools import cache, wraps
@@ -10,8 +9,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
-from llvmlite import binding
 from numba import extending
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,7 +22,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Kernels allocate nothing, so they can do without Numba's reference counts, which would make each slice costly.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
-CPU_FEATURES: str = os.environ.get("NUMBA_CPU_FEATURES", binding.get_host_cpu_features().flatten())
+# What Numba compiles for: this CPU, unless its environment variables name another.
+_CPU_NAME, CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()[1:]
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,9 +72,8 @@ def _compiled(function: Callable[..., None], dtypes: tuple[torch.dtype, ...]) ->
     variants at once could file one's code under the other's entry.
     """
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    cpu = os.environ.get("NUMBA_CPU_NAME", binding.get_host_cpu_name())
     variant = types.FunctionType(function.__code__, function.__globals__)
-    variant.__qualname__ = f"{function.__name__}_{digest([*sources, cpu, CPU_FEATURES, str(dtypes)])[:16]}"
+    variant.__qualname__ = f"{function.__name__}_{digest([*sources, _CPU_NAME, CPU_FEATURES, str(dtypes)])[:16]}"
     try:
         return numba.njit(cache=True, nogil=True, **_OPTIONS)(variant)
     except RuntimeError:  # neither this folder nor the user's cache folder can be written to

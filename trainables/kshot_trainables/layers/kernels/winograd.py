@@ -9,6 +9,7 @@ then along the strip's rows into `places` [m + 2, m + 2, tiles, channels]. A chu
 """
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -108,6 +109,12 @@ def _correlate_bands(
                     multiply(windows[y, x, :tiles].T, products[y, x, :tiles], gradient[y, x], True)
 
 
+@lru_cache
+def _bands(images: int, height: int, side: int) -> Tensor:
+    """The image and the top row of each band, [bands, 2]."""
+    return torch.cartesian_prod(torch.arange(images, device="cpu"), torch.arange(0, height, side, device="cpu"))
+
+
 def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Tensor) -> tuple[Tensor, Tensor]:
     """Cross-correlate the maps with `filters` [3, 3, in, out], in tiles of `side`.
 
@@ -122,7 +129,7 @@ def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Te
     )
     gradient = torch.zeros_like(transformed_filters if len(along) else transformed_filters[:0])
 
-    all_bands = torch.cartesian_prod(torch.arange(images), torch.arange(0, result.shape[1], side))
+    all_bands = _bands(images, result.shape[1], side)
     across = math.ceil(result.shape[2] / side)
     bands_in_a_chunk = ROWS * math.ceil(max(_TILES_IN_A_CHUNK, inputs // 2) / (ROWS * across))
     # With one tile more, places are not a power of two apart, which would put them all in one set of the cache.
