@@ -3,7 +3,8 @@
     python -m benchmarks.side_by_side MINI_IMAGENET [ROW ...] [--study-episodes N]
 
 Each contender runs in a new process on the same cores. A CPU row has one core, as a job of a study does, and
-EasyFSL's loader worker shares it. The study has two. A short timing is the median of three.
+EasyFSL's loader worker shares it. The study has two. Both are timed in CPU seconds, and a short timing is the
+median of three.
 """
 
 import argparse
@@ -34,12 +35,15 @@ def rows(data: Path, scratch: str, study_episodes: int) -> dict[str, Work]:
         "gpu-five-seeds": gpu(copies=5, loader_workers=3),  # as with --workers 5
         "gpu-resnet12": gpu(backbone="resnet12"),
     }
-    return {
+    in_each_precision = {
         "5way": work("training", episodes=4, shot=1),
         "20way": work("training", episodes=1, way=20),
-        "5way-float32": work("training", episodes=4, shot=1, precision="float32"),
         "resnet12": work("training", episodes=1, shot=1, query=5, backbone="resnet12"),
         "images": work("images", episodes=TEST_EPISODES),
+    }
+    return {
+        **in_each_precision,
+        **{f"{name}-float32": replace(each, precision="float32") for name, each in in_each_precision.items()},
         "images-embedded-once": work("images", episodes=TEST_EPISODES, peer_embeds_once=True),
         "features": work("features", episodes=TEST_EPISODES),
         **on_a_gpu,
@@ -79,8 +83,10 @@ def show(row: str, work: Work) -> None:
         seconds[name] = measured.seconds / given.episodes
         if work.kind != "training":
             seconds[name] *= work.episodes
-        accuracies = [describe_accuracy(shot, values) for shot, values in measured.accuracies.items()]
-        print(f"  {label:8} {seconds[name]:9.4f} s {seconds[name] / seconds['ours']:6.2f}x", *accuracies, flush=True)
+        notes = [describe_accuracy(shot, values) for shot, values in measured.accuracies.items()]
+        if measured.elapsed:
+            notes.append(f"({measured.elapsed:.0f} s passed)")
+        print(f"  {label:8} {seconds[name]:9.4f} s {seconds[name] / seconds['ours']:6.2f}x", *notes, flush=True)
     if work.kind == "training" and work.device == "cpu":
         peak = floor.peak(work)
         share = floor.operations(work) / seconds["ours"] / peak

@@ -20,12 +20,15 @@ from benchmarks.side_by_side.work import Accuracies, Work
 
 KSHOT = [sys.executable, "-m", "kshot"]
 _ROOT = Path(__file__).parents[2]
+_SECONDS_BETWEEN_SAMPLES = 0.2
+_SAMPLES_BETWEEN_THOSE_OF_MEMORY = 25  # which are slow
 
 
 @dataclass
 class Timing:
-    seconds: float
+    seconds: float  # CPU time, or for a GPU's row the time that passed
     accuracies: Accuracies = field(default_factory=dict)
+    elapsed: float = 0  # the seconds that passed during a study
     image_bytes: tuple[int, int] = (0, 0)  # the largest sample of `_image_bytes`
 
 
@@ -66,33 +69,57 @@ def _image_bytes(driver: int) -> tuple[int, int]:
     return sum(each.rss for each in maps), sum(each.pss for each in maps)
 
 
-def _our_study(work: Work) -> Timing:
-    samples = [(0, 0)]
-    next_sample = time.monotonic()
+class _Usage:
+    """Samples what a process and its descendants use. The system's own total would miss some of Ray's."""
 
-    def watch(driver: int) -> None:
-        nonlocal next_sample
-        if time.monotonic() > next_sample:
-            with contextlib.suppress(psutil.Error):  # a process may end while it is read
-                samples.append(_image_bytes(driver))
-            next_sample = time.monotonic() + 10
+    def __init__(self) -> None:
+        self.cpu_seconds: dict[psutil.Process, float] = {}
+        self.image_bytes = (0, 0)
+        self._samples = 0
+        self._next_sample = time.monotonic()
 
-    seconds = run([[*KSHOT, *ours.study_arguments(work)]], work, Path(work.scratch, "study-cache"), watch)
-    seeds = pd.read_csv(Path(work.scratch, "study", "report", "seeds.csv"))
-    return Timing(seconds, seeds.groupby("shot")["value"].apply(list).to_dict(), max(samples))
+    def watch(self, driver: int) -> None:
+        if time.monotonic() < self._next_sample:
+            return
+        self._next_sample = time.monotonic() + _SECONDS_BETWEEN_SAMPLES
+        self._samples += 1
+        with contextlib.suppress(psutil.Error):  # a process may end while it is read
+            root = psutil.Process(driver)
+            for process in [root, *root.children(recursive=True)]:
+                times = process.cpu_times()
+                self.cpu_seconds[process] = times.user + times.system
+            if self._samples % _SAMPLES_BETWEEN_THOSE_OF_MEMORY == 0:
+                self.image_bytes = max(self.image_bytes, _image_bytes(driver))
+
+
+def _contender(name: str, work: Work, answer: Path) -> list[str]:
+    return [sys.executable, "-m", "benchmarks.side_by_side.contender", name, json.dumps(asdict(work)), str(answer)]
+
+
+def _study(name: str, work: Work, folder: Path) -> Timing:
+    usage = _Usage()
+    if name == "ours":
+        elapsed = run([[*KSHOT, *ours.study_arguments(work)]], work, Path(work.scratch, "study-cache"), usage.watch)
+        seeds = pd.read_csv(Path(work.scratch, "study", "report", "seeds.csv"))
+        accuracies = seeds.groupby("shot")["value"].apply(list).to_dict()
+    else:
+        answer = folder / "answer.json"
+        elapsed = run([_contender(name, work, answer)], work, folder, usage.watch)
+        accuracies = {int(shot): values for shot, values in json.loads(answer.read_text()).items()}
+    return Timing(sum(usage.cpu_seconds.values()), accuracies, elapsed, usage.image_bytes)
 
 
 @cache
 def measure(name: str, work: Work) -> Timing:
-    """Time one contender. It finds nothing that an earlier one left, except the images in the system's page cache."""
-    if name == "ours" and work.kind == "study":
-        return _our_study(work)
+    """Time one contender.
+
+    It finds nothing that an earlier one left, except images in the system's page cache and kshot's compiled kernels.
+    """
     with TemporaryDirectory(dir=work.scratch) as folder:
+        if work.kind == "study":
+            return _study(name, work, Path(folder))
         files = [Path(folder, f"{copy}.json") for copy in range(work.copies)]
-        command = [sys.executable, "-m", "benchmarks.side_by_side.contender", name, json.dumps(asdict(work))]
-        seconds = run([[*command, str(file)] for file in files], work, Path(folder))
+        run([_contender(name, work, file) for file in files], work, Path(folder))
         answers = [json.loads(file.read_text()) for file in files]
-    if work.kind == "study":
-        return Timing(seconds, {int(shot): values for shot, values in answers[0].items()})
     accuracies = {work.shot: [answers[0]["accuracy"]]} if work.kind == "images" else {}
     return Timing(max(answer["seconds"] for answer in answers) / work.copies, accuracies)
