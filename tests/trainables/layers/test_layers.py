@@ -38,7 +38,18 @@ def test_tiles_give_the_convolution_and_its_gradients(images, inputs, outputs, s
 
 
 def test_tiles_are_chosen_where_they_save_work():
-    assert [winograd._tile_side(side, side) for side in (42, 20, 8, 5, 3, 2)] == [6, 4, 4, 6, 4, None]
+    small = torch.empty(64, 64, 3, 3)
+    assert [winograd._tile_side(1, side, side, small) for side in (42, 20, 8, 5, 3, 2)] == [6, 4, 4, 6, 4, None]
+    large = torch.empty(640, 640, 3, 3)
+    assert [winograd._tile_side(images, 10, 10, large) for images in (1, 30)] == [None, 6]
+
+
+def test_a_cpu_with_amx_keeps_torchs_convolution_in_bf16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    maps = noise(2, 32, 8, 8)
+    weight = noise(32, 32, 3, 3, seed=1)
+    with torch.autocast("cpu"):
+        assert torch.equal(winograd.convolve(maps, weight, 1), F.conv2d(maps, weight, padding=1))
 
 
 @given(st.integers(1, 4), CHANNELS, sides(2), st.integers(1, 2), st.booleans(), LAYOUTS)
@@ -78,7 +89,8 @@ def test_a_blank_background_ties_every_window_and_is_counted_once():
 
 
 @pytest.mark.parametrize(("name", "size"), [("conv64", 44), ("resnet12", 16), ("resnet10", 64)])
-def test_a_backbone_is_the_plain_one(name, size):
+def test_a_backbone_is_the_plain_one(name, size, monkeypatch):
+    monkeypatch.setitem(winograd._PIXELS_THAT_REPAY_A_LARGE_LAYER, torch.float32, 0)
     assert_same(unsettled(build(size, backbone=name).backbone), noise(3, 3, size, size), 1e-3)
 
 
@@ -129,7 +141,8 @@ def test_a_filter_or_a_gradient_that_has_diverged_shows(channels, pool, bf16, va
 
 
 @PRECISIONS
-def test_an_images_features_depend_on_neither_its_batch_nor_the_threads(bf16):
+def test_an_images_features_depend_on_neither_its_batch_nor_the_threads(bf16, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     network = unsettled(nn.Sequential(conv_block(3), conv_block(64), conv_block(64, pool=False))).eval()
     images = noise(11, 3, 26, 26)
 

@@ -11,6 +11,9 @@ from torch.nn import functional as F
 from kshot_trainables.layers import dispatch
 
 _TILE_SIDES = (4, 6)
+# Each call transforms the filters. That takes long if they outgrow the cache, and only a large batch then repays it.
+_WEIGHTS_OF_A_SMALL_LAYER = 128 * 64 * 3 * 3
+_PIXELS_THAT_REPAY_A_LARGE_LAYER = {torch.float32: 1000, torch.bfloat16: 3000}
 
 
 class _Tiled(torch.autograd.Function):
@@ -36,11 +39,17 @@ class _Tiled(torch.autograd.Function):
         return *winograd.backward(maps, weight, gradient, context.padding, context.side), None, None
 
 
-def _tile_side(height: int, width: int) -> int | None:
-    """The side of the tiles that cover an output with the fewest products, or None if they would save too few.
+def _tile_side(images: int, height: int, width: int, weight: Tensor) -> int | None:
+    """The side of the tiles that cover these outputs with the fewest products, or None if torch would be faster.
 
-    It depends on neither a clock nor the size of the batch, so an image's features are always rounded alike.
+    It follows from the shapes, never from a clock, so that a rerun rounds alike.
     """
+    dtype = dispatch.maps_dtype()
+    if dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported():
+        return None  # Intel's AMX multiplies bf16 matrices many times faster than float32 ones
+    is_large = weight.numel() > _WEIGHTS_OF_A_SMALL_LAYER
+    if is_large and images * height * width < _PIXELS_THAT_REPAY_A_LARGE_LAYER[dtype]:
+        return None
     products = {side: math.ceil(height / side) * math.ceil(width / side) * (side + 2) ** 2 for side in _TILE_SIDES}
     side = min(products, key=products.__getitem__)
     direct_products = 9 * height * width
@@ -48,12 +57,12 @@ def _tile_side(height: int, width: int) -> int | None:
 
 
 def convolve(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
-    """`F.conv2d` with 3 × 3 filters and a padding of 0 or 1, in tiles where the kernels can run and are faster."""
+    """`F.conv2d` with 3 × 3 filters, in tiles where the kernels can run and are faster."""
     outputs, inputs = weight.shape[:2]
     fills_vectors = inputs % dispatch.LANES == 0 and outputs % dispatch.LANES == 0
     if fills_vectors and dispatch.kernels_can_run(maps, weight) and maps.shape[1] == inputs:
         height, width = (max(0, size + 2 * padding - 2) for size in maps.shape[2:])
-        side = _tile_side(height, width)
+        side = _tile_side(len(maps), height, width, weight)
         if side is not None:
             return _Tiled.apply(maps.to(dispatch.maps_dtype()), weight, padding, side)
     return F.conv2d(maps, weight, padding=padding)

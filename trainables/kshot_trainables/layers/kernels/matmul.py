@@ -13,7 +13,16 @@ from torch.nn import functional as F
 
 from kshot_trainables.layers.dispatch import LANES
 from kshot_trainables.layers.kernels.compiling import CPU_FEATURES, Array, inlined, intrinsic, kernel
-from kshot_trainables.layers.kernels.vectors import FLOATS, FUSABLE, Definition, add_to, repeated, store, vector_type
+from kshot_trainables.layers.kernels.vectors import (
+    FLOATS,
+    FUSABLE,
+    Definition,
+    add_to,
+    prefetch,
+    repeated,
+    store,
+    vector_type,
+)
 
 # The rows of the product that are summed at once. Their vectors fill half of the registers of AVX-512, AVX2 or NEON.
 ROWS = 8 if "+avx512f" in CPU_FEATURES else 2
@@ -44,14 +53,26 @@ def _block_of_product(_: Any, left: Any, right: Any, row: Any, column: Any) -> D
 
 
 @inlined
+def _prefetch_next_columns(right: Array, product: Array, rows: int, row: int, column: int) -> None:
+    """A CPU does not foresee reads down the columns of a wide matrix, so each block asks for its share of the next."""
+    for inner in range(len(right) * row // rows, len(right) * (row + ROWS) // rows):
+        prefetch(right, (inner, column + LANES))
+    for offset in range(ROWS):
+        prefetch(product, (row + offset, column + LANES))
+
+
+@inlined
 def multiply(left: Array, right: Array, product: Array, adds: bool) -> None:
     """Write left @ right to `product`, or add it if `adds`. All three are in float32.
 
     The columns of `right` must fill whole vectors. The rows of `left` are rounded up to a multiple of `ROWS`, so both
     it and `product` must have room for the extra ones.
     """
+    is_wide = right.shape[1] > 2 * LANES
     for column in range(0, right.shape[1], LANES):
         for row in range(0, len(left), ROWS):
+            if is_wide:
+                _prefetch_next_columns(right, product, len(left), row, column)
             block = _block_of_product(left, right, row, column)
             for offset in range(ROWS):
                 if adds:
