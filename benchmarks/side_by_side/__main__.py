@@ -39,6 +39,7 @@ def rows(data: Path, scratch: str, study_episodes: int) -> dict[str, Work]:
         "5way": work("training", episodes=4, shot=1),
         "20way": work("training", episodes=1, way=20),
         "resnet12": work("training", episodes=1, shot=1, query=5, backbone="resnet12"),
+        "embedding": work("embedding", episodes=1),
         "images": work("images", episodes=TEST_EPISODES),
     }
     return {

@@ -8,7 +8,6 @@ from statistics import fmean
 import numpy as np
 import torch
 from joblib import Parallel, delayed
-from PIL import Image
 from torch import Tensor, nn
 
 from benchmarks.side_by_side import work as shared
@@ -20,10 +19,7 @@ _IMAGES_IN_A_BATCH, _EPISODES_IN_A_BATCH = 64, 5  # the fastest of those tried
 
 
 def _decoded(work: Work, split: str) -> np.ndarray:
-    """The split's pixels, as [classes, images, height, width, 3]."""
-    return np.array(
-        [[Image.open(path).convert("RGB") for path in sorted(root.iterdir())] for root in work.classes(split)]
-    )
+    return shared.decoded(work.classes(split))
 
 
 def _network(work: Work, seed: int = 0) -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
@@ -117,6 +113,18 @@ def training(work: Work) -> Callable[[int], None]:
             run()
 
     return train
+
+
+def embedding(work: Work) -> Callable[[int], None]:
+    network, embed = _network(work)
+    network.eval()
+    pixels = shared.pixels_to_embed(work)
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            _embedded(embed, pixels[None])
+
+    return run
 
 
 def images(work: Work) -> Callable[[int], float]:

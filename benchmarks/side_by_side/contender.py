@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.side_by_side.work import Work
 
-_WARMING_UP = {"cpu": 1, "cuda": 50}
+_WARMING_UP = {"cpu": 3, "cuda": 50}  # on a CPU, the heap grows for about three steps
 _REPEATS = 3
 
 
@@ -33,7 +33,7 @@ def measure(name: str, work: Work, answer: Path) -> object:
     prepared = getattr(import_module(f"benchmarks.side_by_side.{name}"), work.kind)(work)
     if work.kind == "study":
         return prepared
-    if work.kind == "training":
+    if work.kind in ("training", "embedding"):
         prepared(_WARMING_UP[work.device])
     clock = _cpu_seconds if work.device == "cpu" else time.perf_counter
     seconds = []

@@ -14,7 +14,8 @@ from kshot_trainables.core.episodes import Rows
 from kshot_trainables.core.tasks import Test
 from kshot_trainables.data import cache
 from kshot_trainables.data.benchmarks.mini_imagenet import MiniImageNet
-from kshot_trainables.evaluation import embedding, episodic
+from kshot_trainables.evaluation import episodic
+from kshot_trainables.evaluation.embedding import embed
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Model
 from kshot_trainables.parts import Dimensions
@@ -64,6 +65,18 @@ def training(work: Work) -> Callable[[int], None]:
     return train
 
 
+def embedding(work: Work) -> Callable[[int], None]:
+    model = Model(_method(work), _DIMENSIONS, 0, torch.device(work.device))
+    pixels = shared.pixels_to_embed(work)
+
+    def run(count: int) -> None:
+        with hardware.repeatable(work.device):
+            for _ in range(count):
+                embed(model, Rows(pixels, torch.tensor([len(pixels)])), _machine(work))
+
+    return run
+
+
 def images(work: Work) -> Callable[[int], float]:
     model = Model(_method(work), _DIMENSIONS, 0, torch.device(work.device))
     weights = shared.network(work.backbone).state_dict().values()
@@ -71,7 +84,7 @@ def images(work: Work) -> Callable[[int], float]:
 
     def test(count: int) -> float:
         with TemporaryDirectory(dir=work.scratch) as cold, hardware.repeatable(work.device):
-            table = embedding.embed(model, _pixels(work, "test", Path(cold)), _machine(work))
+            table = embed(model, _pixels(work, "test", Path(cold)), _machine(work))
             return _accuracy(work, model, table, count)
 
     return test

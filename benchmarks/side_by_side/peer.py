@@ -78,6 +78,17 @@ def training(work: Work) -> Callable[[int], None]:
     return _learner(work, shared.network(work.backbone), 1e-3, 10**9)
 
 
+def embedding(work: Work) -> Callable[[int], None]:
+    backbone = shared.network(work.backbone).eval()
+    examples = [(_UNCHANGED(image.numpy()), 0) for image in shared.pixels_to_embed(work)]
+
+    def run(count: int) -> None:
+        for _ in range(count):
+            predict_embeddings(DataLoader(examples, batch_size=128), backbone, work.device)
+
+    return run
+
+
 def images(work: Work) -> Callable[[int], float]:
     backbone = shared.network(work.backbone)
     if work.peer_embeds_once:

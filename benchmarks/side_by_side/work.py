@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 SIZE = 84
@@ -16,7 +18,7 @@ SHOTS = (1, 5)
 VALIDATION_EPISODES = 500
 TEST_EPISODES = 1000
 
-Kind = Literal["training", "images", "features", "study"]
+Kind = Literal["training", "embedding", "images", "features", "study"]
 Accuracies = dict[int, list[float]]  # of each seed, for each number of shots
 
 
@@ -27,7 +29,7 @@ class Work:
     kind: Kind
     data: str  # miniImageNet as train/, val/ and test/ class folders
     scratch: str
-    episodes: int
+    episodes: int  # or for `embedding`, passes over its images
     way: int = 5
     shot: int = 5
     query: int = 15
@@ -42,6 +44,16 @@ class Work:
 
     def classes(self, split: str) -> list[Path]:
         return sorted(path for path in (Path(self.data) / split).iterdir() if path.is_dir())
+
+
+def decoded(classes: list[Path]) -> np.ndarray:
+    """The pixels in these folders, as [classes, images, height, width, 3]."""
+    return np.array([[Image.open(path).convert("RGB") for path in sorted(root.iterdir())] for root in classes])
+
+
+def pixels_to_embed(work: Work) -> Tensor:
+    """The 600 images of one test class, as [images, height, width, 3]."""
+    return torch.from_numpy(decoded(work.classes("test")[:1])[0])
 
 
 def network(name: str, seed: int = 0) -> nn.Module:
