@@ -15,11 +15,10 @@ import torch
 from torch import Tensor
 
 from kshot_trainables.layers.dispatch import LANES
-from kshot_trainables.layers.kernels import toom_cook
 from kshot_trainables.layers.kernels.compiling import Array, kernel, subroutine
 from kshot_trainables.layers.kernels.layout import for_kernel, for_torch
 from kshot_trainables.layers.kernels.matmul import ROWS, matmul, multiply
-from kshot_trainables.layers.kernels.toom_cook import times_a, times_a_transposed, times_b_transposed
+from kshot_trainables.layers.kernels.toom_cook import filter_transform, times_a, times_a_transposed, times_b_transposed
 from kshot_trainables.layers.kernels.vectors import prefetch
 
 _TILES_IN_A_CHUNK = 48  # enough to repay reading the filters, and few enough to stay in the cache
@@ -124,9 +123,7 @@ def _correlate(maps: Tensor, filters: Tensor, padding: int, side: int, along: Te
     outputs = filters.shape[3]
     size = side + 2
     result = maps.new_empty(images, height + 2 * padding - 2, width + 2 * padding - 2, outputs)
-    transformed_filters = matmul(toom_cook.filter_transform(side), filters.reshape(9, -1)).view(
-        size, size, inputs, outputs
-    )
+    transformed_filters = matmul(filter_transform(side), filters.reshape(9, -1)).view(size, size, inputs, outputs)
     gradient = torch.zeros_like(transformed_filters if len(along) else transformed_filters[:0])
 
     all_bands = _bands(images, result.shape[1], side)
@@ -153,7 +150,5 @@ def backward(maps: Tensor, weight: Tensor, gradient: Tensor, padding: int, side:
     """The maps' gradient is a convolution with the flipped filters, and its windows give the filters' too."""
     flipped = weight.permute(2, 3, 0, 1).flip(0, 1)
     maps_gradient, transformed = _correlate(for_kernel(gradient), flipped, 2 - padding, side, along=for_kernel(maps))
-    flipped_gradient = matmul(toom_cook.filter_transform(side).T, transformed.flatten(2).flatten(0, 1)).view(
-        flipped.shape
-    )
+    flipped_gradient = matmul(filter_transform(side).T, transformed.view((side + 2) ** 2, -1)).view(flipped.shape)
     return for_torch(maps_gradient), flipped_gradient.flip(0, 1).permute(2, 3, 0, 1)
