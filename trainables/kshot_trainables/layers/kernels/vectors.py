@@ -34,14 +34,14 @@ FUSABLE = ("contract",)
 
 class _VectorType(types.Type):
     def __init__(self, name: Any, llvm_type: Any) -> None:
-        super().__init__(name)  # type: ignore[no-untyped-call]
+        super().__init__(name)
         self.llvm_type = llvm_type
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, numba_type.llvm_type)
+        super().__init__(manager, numba_type, numba_type.llvm_type)  # type: ignore[no-untyped-call]
 
 
 vector_type = _VectorType("Vector", FLOATS)
