@@ -25,7 +25,7 @@ PARTS = [(kind, name) for kind in KINDS for name in CATALOGUE[kind]]
 TRAIN = {"episodes": 8, "way": 3, "shot": 2, "query": 2, "validation": {"episodes": 10, "query": 2}}
 GLYPHS = Glyphs(type="glyphs", image_size=16, per_class=6, distortion=0.3)
 # The fast recipe's settings, for six steps on those glyphs.
-FAST_BACKBONE = {"type": "conv64", "pool": {"type": "second_order", "blocks": 2, "group": 8}, "mirror": True}
+FAST_BACKBONE = {"type": "conv64", "pool": {"type": "second_order", "blocks": 2, "group": 8}, "average_flips": True}
 FAST_PRETRAINING = {
     "loss": {"type": "cross_entropy", "hidden": 16, "turned": 0.25},
     "pool": "mean",

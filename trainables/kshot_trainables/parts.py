@@ -382,7 +382,7 @@ class BackboneSettings(JointSettings):
     pool: Pool | None = None
     """The read-out that turns the last maps into a vector, in place of the backbone's own. Only for a backbone that
     has maps."""
-    mirror: bool = False
+    average_flips: bool = False
     """Whether an image's vector is averaged with its mirror image's, in tests and predictions. Training does not
     change. It suits photos, and not writing."""
 
@@ -417,12 +417,12 @@ class BackboneSettings(JointSettings):
         return self.pool if isinstance(self.pool, ReadOutSettings) else None
 
     @property
-    def mirrors(self) -> bool:
+    def uses_flips(self) -> bool:
         """Whether kshot averages each vector with the mirror image's."""
-        return self.mirror and self.inherits("mirror")
+        return self.average_flips and self.inherits("average_flips")
 
-    def without_mirroring(self) -> Self:
-        return self.model_copy(update={"mirror": False}) if self.mirrors else self
+    def without_flips(self) -> Self:
+        return self.model_copy(update={"average_flips": False}) if self.uses_flips else self
 
     @property
     def user_classes(self) -> list[str]:
@@ -439,8 +439,8 @@ class BackboneSettings(JointSettings):
     def content(self) -> dict[str, Any]:
         """The read-out's code counts too. Saved models hold digests of this, so what is not used adds nothing to it."""
         content = super().content()
-        if self.inherits("mirror") and not self.mirror:
-            del content["mirror"]
+        if self.inherits("average_flips") and not self.average_flips:
+            del content["average_flips"]
         version = READ_OUTS.version(self.read_out.type) if self.read_out else Part.version
         if version != Part.version:
             content["pool"] = [content["pool"], version]

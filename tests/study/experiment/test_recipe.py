@@ -32,7 +32,9 @@ def test_mirroring_averages_the_vectors_of_an_image_and_its_mirror_image():
     pixels = torch.randint(256, (4, 32, 32, 3), dtype=torch.uint8, generator=torch.manual_seed(0))
 
     def vectors(pixels, mirror):
-        method = Method.model_validate({"backbone": {"type": "conv64", "mirror": mirror}, "rejector": "meta_bce"})
+        method = Method.model_validate(
+            {"backbone": {"type": "conv64", "average_flips": mirror}, "rejector": "meta_bce"}
+        )
         model = Model(method, Dimensions(3, 32, 2), 0, cases.CPU)
         return embed(model, Rows(pixels, torch.tensor([4])), Machine(device="cpu", precision="float32")).values
 
@@ -43,7 +45,7 @@ def test_mirroring_averages_the_vectors_of_an_image_and_its_mirror_image():
 def test_a_grid_of_read_outs_and_mirroring_trains_once_and_predictions_mirror_too(
     fast, shared_photos, tmp_path, steps_trained
 ):
-    fast["grid"] = {"backbone.mirror": [True, False], "backbone.pool": ["mean", "second_order"]}
+    fast["grid"] = {"backbone.average_flips": [True, False], "backbone.pool": ["mean", "second_order"]}
     fast["backbone"] = "conv64"
     helpers.run(helpers.save(fast, tmp_path), tmp_path / "out")
     assert len(steps_trained) == 6
@@ -57,7 +59,7 @@ def test_a_grid_of_read_outs_and_mirroring_trains_once_and_predictions_mirror_to
         first, second = kshot.predict(model, support=shared_photos / "val", images=tmp_path / "new", **options)["score"]
         return abs(first - second)
 
-    label = "Posterior (backbone.mirror={}, backbone.pool=mean)"
+    label = "Posterior (backbone.average_flips={}, backbone.pool=mean)"
     kshot.export(tmp_path / "out", method=label.format("true"), to=tmp_path / "m.safetensors", mlflow=False)
     assert difference(tmp_path / "m.safetensors") < 1e-4
     assert difference(tmp_path / "out", method=label.format("true")) < 1e-4
@@ -85,7 +87,7 @@ def test_a_search_may_vary_the_optimiser_and_the_sizes(fast, tmp_path):
             "sizes: .* change in length with the images. Add pool: mean",
         ),
         ({"backbone.pool.blocks": 5}, "blocks: conv64 has only 4 blocks"),
-        ({"methods.Posterior": {"head": "relation"}, "train.episodes": 1}, "mirror: .* relation reads maps"),
+        ({"methods.Posterior": {"head": "relation"}, "train.episodes": 1}, "average_flips: .* relation reads maps"),
         ({"train.pretrain.validation.maximize": "open_set/2way-1shot/auroc"}, "Choose a closed_set metric"),
         ({"train.pretrain.validation.maximize": "closed_set/9way-1shot/accuracy"}, "pretrain.validation: "),
         ({"train.pretrain.optimizer": "nesterov", "train.pretrain.momentum": 0}, "nesterov needs a momentum"),

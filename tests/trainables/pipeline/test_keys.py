@@ -52,7 +52,7 @@ def test_every_number_of_a_joint_method_is_in_every_key():
     for path, value in numbers.items():
         other = (not value) if isinstance(value, bool) else value - 1 if isinstance(value, int) else value / 2
         other = 0.1 if path == "train.schedule.warmup" else other
-        expected = STAGES[1:] if path == "backbone.mirror" else STAGES
+        expected = STAGES[1:] if path == "backbone.average_flips" else STAGES
         assert changed_by(job, f"method.{path}", other) == expected, path
 
 

@@ -24,7 +24,7 @@ _PIXELS_IN_A_BATCH = {"cpu": 2**19, "cuda": 2**23}
 def embed_batch(model: Model, images: Tensor, machine: Machine) -> Tensor:
     with machine.autocast():
         features = model.embed(images)
-        if model.mirrors:
+        if model.uses_flips:
             features = (features + model.embed(images.flip(3))) / 2
         return features
 

@@ -125,7 +125,7 @@ class Method(Settings):
 
     def in_training(self) -> Self:
         """The method as the backbone's training sees it. Plain ProtoNet stands in for parts that learn later."""
-        changes: dict[str, Any] = {"augmenter": None, "backbone": self.backbone.without_mirroring()}
+        changes: dict[str, Any] = {"augmenter": None, "backbone": self.backbone.without_flips()}
         for slot in ("prototypes", "head"):
             if not getattr(self, slot).joint:
                 changes[slot] = _default(slot)
@@ -136,7 +136,7 @@ class Method(Settings):
     def in_pretraining(self) -> Self:
         """The method as pre-training sees it: the backbone, with the read-out for that stage, under plain ProtoNet."""
         assert self.train.pretrain
-        backbone = self.backbone.without_mirroring()
+        backbone = self.backbone.without_flips()
         if self.train.pretrain.pool:
             backbone = backbone.model_copy(update={"pool": READ_OUTS.read(self.train.pretrain.pool)})
         others = {"augmenter": None, "rejector": None, "losses": ()}
@@ -237,11 +237,11 @@ class Method(Settings):
     @model_validator(mode="after")
     def _the_backbone_takes_its_settings(self) -> Self:
         backbone = self.backbone
-        if backbone.mirrors and backbone.type == "identity":
-            raise ConfigError("this needs images, and features have none. Remove it.", "backbone", "mirror")
-        if backbone.mirrors and self.reads != "vectors":
+        if backbone.uses_flips and backbone.type == "identity":
+            raise ConfigError("this needs images, and features have none. Remove it.", "backbone", "average_flips")
+        if backbone.uses_flips and self.reads != "vectors":
             message = f"this averages vectors, and {self.head.type} reads {self.reads}. Set it to false."
-            raise ConfigError(message, "backbone", "mirror")
+            raise ConfigError(message, "backbone", "average_flips")
         has_no_layers_to_train = backbone.type == "identity" or backbone.fixed
         if self.train.optimizer == "muon" and self.trains and has_no_layers_to_train:
             raise ConfigError("muon trains a backbone's layers, and none trains here. Use adamw.", "train", "optimizer")

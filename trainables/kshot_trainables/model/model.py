@@ -53,7 +53,7 @@ class Model(nn.Module):
         self.image_shape = (dimensions.channels, dimensions.image_size, dimensions.image_size)
         self.reads = method.reads
         self.transductive = method.transductive
-        self.mirrors = method.backbone.mirrors
+        self.uses_flips = method.backbone.uses_flips
         self.steps_without_a_loss: Counter[str] = Counter()  # by a part's type
         self.parts = nn.ModuleDict()
         self.branches = nn.ModuleDict()

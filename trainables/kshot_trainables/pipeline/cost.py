@@ -125,7 +125,7 @@ def _episode_bytes(job: Job, shape: Shape) -> int:
 
 
 def embedding(job: Job, split: SplitName) -> float:
-    views = 2 if job.method.backbone.mirrors else 1
+    views = 2 if job.method.backbone.uses_flips else 1
     return views * _pixels(job, job.data.splits[split].images) * _EMBEDDING_A_PIXEL
 
 

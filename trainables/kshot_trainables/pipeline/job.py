@@ -154,7 +154,7 @@ class Job(Settings):
             weights = digest(STAGE_FORMAT, self.machine.document(), self._parts[0])
         else:
             weights = self.train_key(step)
-        embedded = self.method.reads, self.method.backbone.mirrors
+        embedded = self.method.reads, self.method.backbone.uses_flips
         return digest("embed", weights, embedded, embedding.VERSION, self._fingerprint(split))
 
     def fit_key(self, step: int, *, with_rejector: bool = True) -> str:

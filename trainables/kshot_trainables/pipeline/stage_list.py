@@ -107,7 +107,7 @@ def _training(job: Job, step: int, *, of_the_pilot: bool = False) -> tuple[Stage
 
 def _embedding(job: Job, step: int, split: SplitName, trained: tuple[Stage, ...]) -> Stage:
     comes_from_training = split == "val" and bool(trained) and job.method.train.chooses and not job.pilot
-    comes_from_training = comes_from_training and not job.method.backbone.mirrors
+    comes_from_training = comes_from_training and not job.method.backbone.uses_flips
     return Stage(
         "embed",
         job.embed_key(step, split),

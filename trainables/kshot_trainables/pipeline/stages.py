@@ -103,7 +103,7 @@ class Stages:
         guard.refuse_what_is_not_saved()
         guard.refuse_silent_losses(self.trainer.step)
         # Training sees no mirror images, and the head that stands in may read less of an image than the real one will.
-        embeds_alike = self.trainer.model.reads == job.method.reads and not job.method.backbone.mirrors
+        embeds_alike = self.trainer.model.reads == job.method.reads and not job.method.backbone.uses_flips
         if self.trainer.best_features and embeds_alike:
             self._tables_of(history.best_weights).keep("val", self.trainer.best_features)
         curves = history.curves()
