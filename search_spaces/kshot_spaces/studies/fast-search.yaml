@@ -4,7 +4,7 @@ datasets:
   mini: {type: mini_imagenet, path: mini-imagenet, image_size: 48}
 backbone: {average_flips: false}
 train:
-  pretrain: {epochs: 8, sizes: [32, 32, 40, 48]}
+  pretrain: {epochs: 4, augment: {crop: 0.8}}
 search:
   maximize: closed_set/5way-5shot/accuracy
   trials: 12
@@ -12,9 +12,7 @@ search:
   parallel: 1
   episodes: 4000
   space:
-    train.pretrain.lr: {low: 0.02, high: 0.12, log: true}
+    train.pretrain.lr: {low: 0.03, high: 0.15, log: true}
     train.pretrain.momentum: {low: 0.5, high: 0.95}
-    train.pretrain.adamw_lr: {low: 0.001, high: 0.02, log: true}
+    train.pretrain.adamw_lr: {low: 0.002, high: 0.03, log: true}
     train.pretrain.batch: [128, 256]
-    train.pretrain.augment.crop: {low: 0.25, high: 0.95}
-    train.pretrain.augment.jitter: {low: 0, high: 0.4}
