@@ -7,7 +7,7 @@ train:
   pretrain: {epochs: 4, augment: {crop: 0.8}}
 search:
   maximize: closed_set/5way-5shot/accuracy
-  trials: 12
+  trials: 10
   seeds: 1
   parallel: 1
   episodes: 4000

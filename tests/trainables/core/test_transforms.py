@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import stats
 from torchvision.transforms.v2 import functional as vision
 
@@ -34,20 +36,24 @@ def test_about_half_of_the_images_are_mirrored(images):
 def test_resizing_is_torchs_with_antialiasing(old, new):
     images = torch.rand(3, 3, old, old, generator=torch.manual_seed(0))
     draws = transforms.chances(3, 0, images.device)
-    expected = torch.nn.functional.interpolate(images, new, mode="bilinear", antialias=True)
+    expected = torch.nn.functional.interpolate(images, new, mode="bicubic", antialias=True).clamp(0, 1)
     torch.testing.assert_close(transforms.augment(images, Augmentation(), draws, new), expected, atol=2e-5, rtol=0)
 
 
-def test_a_window_is_what_grid_sample_gives():
+def test_a_window_is_what_pillow_gives():
     generator = torch.manual_seed(0)
-    images = torch.rand(20, 2, 15, 15, generator=generator)
+    images = torch.rand(20, 1, 15, 15, generator=generator)
     extent = 0.3 + 0.7 * torch.rand(2, 20, generator=generator)
     centre = 0.5 + (1 - extent) * (torch.rand(2, 20, generator=generator) - 0.5)
-    extent[0, ::2] *= -1
-    affine = torch.cat([extent.T.diag_embed(), 2 * centre.T[..., None] - 1], 2)
-    grid = torch.nn.functional.affine_grid(affine, list(images.shape), align_corners=False)
-    expected = torch.nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    torch.testing.assert_close(transforms.resample(images, centre, extent, 15), expected, atol=2e-5, rtol=0)
+    boxes = 15 * torch.cat([centre - extent / 2, centre + extent / 2]).T
+    resized = [
+        np.array(Image.fromarray(image[0].numpy()).resize((9, 9), Image.Resampling.BICUBIC, tuple(box.tolist())))
+        for image, box in zip(images, boxes, strict=True)
+    ]
+    expected = torch.from_numpy(np.stack(resized))[:, None].clamp(0, 1)
+    torch.testing.assert_close(transforms.resample(images, centre, extent, 9), expected, atol=2e-5, rtol=0)
+    extent[0] *= -1
+    torch.testing.assert_close(transforms.resample(images, centre, extent, 9), expected.flip(3), atol=2e-5, rtol=0)
 
 
 def test_jitter_is_torchvisions_three_adjustments(images):

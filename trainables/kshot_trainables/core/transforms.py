@@ -71,7 +71,9 @@ def _windows(settings: Augmentation, draws: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def resample(images: Tensor, centre: Tensor, extent: Tensor, side: int) -> Tensor:
-    """Stretch one window of each image to a square, bilinearly and without aliasing.
+    """Stretch one window of each image to a square, bicubically and without aliasing.
+
+    Bilinear interpolation would blur the training images, and a network that never saw a sharp one scores lower.
 
     Args:
         images: Float [B, C, H, W].
@@ -84,7 +86,7 @@ def resample(images: Tensor, centre: Tensor, extent: Tensor, side: int) -> Tenso
     rows = _resample_lines(rows, centre[1], extent[1], side)
     columns = rows.mT.reshape(count, width, channels * side)
     columns = _resample_lines(columns, centre[0], extent[0], side)
-    return columns.view(count, side, channels, side).permute(0, 2, 3, 1)
+    return columns.view(count, side, channels, side).clamp_(0, 1).permute(0, 2, 3, 1)
 
 
 def _resample_lines(lines: Tensor, centre: Tensor, extent: Tensor, new: int) -> Tensor:
@@ -94,10 +96,11 @@ def _resample_lines(lines: Tensor, centre: Tensor, extent: Tensor, new: int) -> 
     spacing = extent[:, None, None] * (old / new)  # of the new lines, in old ones
     from_the_middle = torch.arange(new, device=device)[:, None] - (new - 1) / 2
     positions = (centre[:, None, None] * old - 0.5) + spacing * from_the_middle
-    radius = spacing.abs().clamp(min=1)
-    neighbours = (positions - radius).floor() + torch.arange(1, 1 + math.ceil(2 * max(1, old / new)), device=device)
+    stretch = spacing.abs().clamp(min=1)  # of the kernel, so that shrinking passes over no line
+    taps = torch.arange(1, 1 + math.ceil(4 * max(1, old / new)), device=device)
+    neighbours = (positions - 2 * stretch).floor() + taps
     inside = neighbours.clamp(0, old - 1)
-    weights = (radius - (neighbours - positions).abs()).relu() * (neighbours == inside)
+    weights = _cubic((neighbours - positions).abs() / stretch) * (neighbours == inside)
     weights = weights / weights.sum(2, keepdim=True)
     numbers = inside.long() + old * torch.arange(count, device=device)[:, None, None]
     # This gathers and sums whole lines in one pass, several times as fast as `grid_sample` visits each pixel.
@@ -105,6 +108,13 @@ def _resample_lines(lines: Tensor, centre: Tensor, extent: Tensor, new: int) -> 
         numbers.flatten(0, 1), lines.flatten(0, 1), mode="sum", per_sample_weights=weights.flatten(0, 1)
     )
     return sums.view(count, new, -1)
+
+
+def _cubic(distance: Tensor) -> Tensor:
+    """Keys's kernel with a = -0.5, which Pillow resizes with too."""
+    near = (1.5 * distance - 2.5) * distance.square() + 1
+    far = -0.5 * (distance - 1) * (distance - 2).clamp(max=0).square()
+    return near.where(distance < 1, far)
 
 
 def _jitter(images: Tensor, factors: Tensor) -> Tensor:
