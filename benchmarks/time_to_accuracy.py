@@ -5,8 +5,8 @@
 EasyFSL trains Conv64 as its tutorial on episodic training does, with the drops of the learning rate at the same shares
 of the time. Only its training is timed. Its scores are kept in DIR, and are not computed again.
 
-kshot runs `fast-mini-short` with ever more epochs, until it has passed both scores. Its time is that of the whole
-command, with an empty cache: starting, decoding, training, testing and the report.
+kshot runs the fast recipe at 48 px and without flips, with ever more epochs until it has passed both scores. Its time
+is that of the whole command, with an empty cache: starting, decoding, training, testing and the report.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def easyfsl_scores(data: Path) -> dict[str, float]:
     backbone = network("conv64")
     model = PrototypicalNetworks(backbone).train()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
-    episodes = peer._episodes(work, peer._images(work, "train"), work.shot, 10**9)
+    episodes = peer.episode_loader(work, peer.image_set(work, "train"), work.shot, 10**9)
     started = time.process_time()
     for number, (support, support_labels, query, query_labels, _) in enumerate(episodes):
         share = (time.process_time() - started) / SECONDS
@@ -51,8 +51,8 @@ def easyfsl_scores(data: Path) -> dict[str, float]:
         model.process_support_set(support, support_labels)
         torch.nn.functional.cross_entropy(model(query), query_labels).backward()
         optimizer.step()
-    features = peer._embedded(work, backbone, "test")
-    return {str(shot): peer._accuracy(work, features, shot, TEST_EPISODES) for shot in SHOTS}
+    features = peer.embedded(work, backbone, "test")
+    return {str(shot): peer.accuracy(work, features, shot, TEST_EPISODES) for shot in SHOTS}
 
 
 def kshot_scores(data: Path, epochs: float) -> tuple[dict[str, float], float]:
@@ -63,7 +63,8 @@ def kshot_scores(data: Path, epochs: float) -> tuple[dict[str, float], float]:
         return usage.ru_utime + usage.ru_stime
 
     changes = ["seeds=1", f"train.pretrain.epochs={epochs}", "test.tasks=[closed_set]"]
-    changes += ["methods={Posterior: {head: posterior}}"]
+    changes += ["datasets.mini.image_size=48", "train.pretrain.sizes=[]", "backbone.average_flips=false"]
+    changes += ["methods.Posterior.rejector=null", f"test.episodes={TEST_EPISODES}"]
     before = spent()
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "kshot", "run", "fast-mini-short", "--runner", "local"]

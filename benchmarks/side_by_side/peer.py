@@ -27,14 +27,14 @@ _UNCHANGED = transforms.Compose([transforms.ToTensor(), transforms.Normalize(0.4
 _AUGMENTED = transforms.Compose([*default_transform(shared.SIZE, True).transforms[:-2], _UNCHANGED])
 
 
-def _images(work: Work, split: str) -> EasySet:
+def image_set(work: Work, split: str) -> EasySet:
     roots = work.classes(split)
     with NamedTemporaryFile(suffix=".json", buffering=0) as specs:
         specs.write(to_json({"class_names": [root.name for root in roots], "class_roots": roots}))
         return EasySet(specs.name, transform=_AUGMENTED if split == "train" else _UNCHANGED)
 
 
-def _episodes(work: Work, dataset: FewShotDataset, shot: int, count: int) -> DataLoader[Any]:
+def episode_loader(work: Work, dataset: FewShotDataset, shot: int, count: int) -> DataLoader[Any]:
     Sampler.__init__ = lambda self, data_source=None: None  # EasyFSL passes an argument that torch has dropped
     sampler = TaskSampler(dataset, work.way, shot, work.query, count)
     return DataLoader(
@@ -49,7 +49,7 @@ def _episodes(work: Work, dataset: FewShotDataset, shot: int, count: int) -> Dat
 def _learner(work: Work, backbone: nn.Module, rate: float, episodes: int) -> Callable[[int], None]:
     model = PrototypicalNetworks(backbone).to(work.device).train()
     optimizer = torch.optim.Adam(model.parameters(), rate)
-    loader = iter(_episodes(work, _images(work, "train"), work.shot, episodes))
+    loader = iter(episode_loader(work, image_set(work, "train"), work.shot, episodes))
 
     def train(count: int) -> None:
         for _ in range(count):
@@ -64,13 +64,13 @@ def _learner(work: Work, backbone: nn.Module, rate: float, episodes: int) -> Cal
     return train
 
 
-def _embedded(work: Work, backbone: nn.Module, split: str) -> FeaturesDataset:
-    loader = DataLoader(_images(work, split), batch_size=128, num_workers=work.loader_workers)
+def embedded(work: Work, backbone: nn.Module, split: str) -> FeaturesDataset:
+    loader = DataLoader(image_set(work, split), batch_size=128, num_workers=work.loader_workers)
     return FeaturesDataset.from_dataframe(predict_embeddings(loader, backbone.eval(), work.device))
 
 
-def _accuracy(work: Work, dataset: FewShotDataset, shot: int, count: int, backbone: nn.Module | None = None) -> float:
-    loader = _episodes(work, dataset, shot, count)
+def accuracy(work: Work, dataset: FewShotDataset, shot: int, count: int, backbone: nn.Module | None = None) -> float:
+    loader = episode_loader(work, dataset, shot, count)
     return evaluate(PrototypicalNetworks(backbone), loader, work.device, use_tqdm=False)
 
 
@@ -92,13 +92,13 @@ def embedding(work: Work) -> Callable[[int], None]:
 def images(work: Work) -> Callable[[int], float]:
     backbone = shared.network(work.backbone)
     if work.peer_embeds_once:
-        return lambda count: _accuracy(work, _embedded(work, backbone, "test"), work.shot, count)
-    return lambda count: _accuracy(work, _images(work, "test"), work.shot, count, backbone)
+        return lambda count: accuracy(work, embedded(work, backbone, "test"), work.shot, count)
+    return lambda count: accuracy(work, image_set(work, "test"), work.shot, count, backbone)
 
 
 def features(work: Work) -> Callable[[int], float]:
     dataset = FeaturesDataset.from_dict({str(at): values for at, values in enumerate(shared.stored_features())})
-    return lambda count: _accuracy(work, dataset, work.shot, count)
+    return lambda count: accuracy(work, dataset, work.shot, count)
 
 
 def _trial(config: dict[str, Any], work: Work, split: str) -> dict[str, float]:
@@ -106,10 +106,10 @@ def _trial(config: dict[str, Any], work: Work, split: str) -> dict[str, float]:
     random.seed(seed)
     backbone = shared.network(work.backbone, seed)
     _learner(work, backbone, config["rate"], work.episodes)(work.episodes)
-    dataset = _embedded(work, backbone, split)
+    dataset = embedded(work, backbone, split)
     if split == "val":
-        return {"accuracy": _accuracy(work, dataset, 1, shared.VALIDATION_EPISODES)}
-    return {f"shot{shot}": _accuracy(work, dataset, shot, shared.TEST_EPISODES) for shot in shared.SHOTS}
+        return {"accuracy": accuracy(work, dataset, 1, shared.VALIDATION_EPISODES)}
+    return {f"shot{shot}": accuracy(work, dataset, shot, shared.TEST_EPISODES) for shot in shared.SHOTS}
 
 
 def study(work: Work) -> Accuracies:

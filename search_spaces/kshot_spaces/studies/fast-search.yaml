@@ -12,7 +12,7 @@ search:
   parallel: 1
   episodes: 4000
   space:
-    train.pretrain.lr: {low: 0.03, high: 0.15, log: true}
-    train.pretrain.momentum: {low: 0.5, high: 0.95}
-    train.pretrain.adamw_lr: {low: 0.002, high: 0.03, log: true}
-    train.pretrain.batch: [128, 256]
+    train.pretrain.lr: {low: 0.04, high: 0.12, log: true}
+    train.pretrain.momentum: {low: 0.65, high: 0.92}
+    train.pretrain.adamw_lr: {low: 0.001, high: 0.01, log: true}
+    train.pretrain.batch: [128, 192]

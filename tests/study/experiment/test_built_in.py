@@ -155,6 +155,12 @@ def test_each_runs_at_a_tiny_budget(name, shared, tmp_path, lean, monkeypatch):
         assert results.published["why"].str.contains("the paper's result is on .*seeds is 1 of 5").all()
 
 
+@pytest.mark.parametrize(("name", "backbones"), [("fast-mini", 1), ("fast-ablation", 4), ("fast-untuned", 2)])
+def test_the_fast_studies_train_each_backbone_once(name, backbones):
+    jobs = [variant.final_jobs({})[0] for variant in outlined(name).variants]
+    assert len({job.pretraining_key or job.training_key for job in jobs}) == backbones
+
+
 def test_merged_folders_test_a_claim_that_neither_does_alone(shared, tmp_path, lean):
     names = ["thesis-table-4.1", "thesis-figure-4.4", "thesis-figure-5.8"]
     labels = [["ProtoNet", "ProtoNet + CPH"], ["ProtoNet + CPH", "ProtoNet + CPH + GC"]]

@@ -10,13 +10,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from kshot_trainables.core import randomness
 from kshot_trainables.core.episodes import Inputs
 from kshot_trainables.core.tracebacks import FaultyPart
-from kshot_trainables.layers.block import PooledBlock
-from kshot_trainables.layers.winograd import Conv3x3
 from kshot_trainables.model.output_checks import reaches, require_shape
 from kshot_trainables.parts import Backbone, ImageEpisode, Part
 
@@ -24,8 +22,6 @@ P = TypeVar("P", bound=Part)
 
 # An embedding holds pixels from 0 to 255, since bf16 keeps those whole numbers exactly.
 WHITE = 255
-# kshot's fast layers have no second derivatives.
-_PLAIN_LAYERS: dict[type, type] = {PooledBlock: nn.Sequential, Conv3x3: nn.Conv2d}
 
 
 def as_columns(images: Tensor) -> Tensor:
@@ -93,7 +89,7 @@ def _learning_pairs(part: Part, copied: Part) -> list[tuple[Tensor, Tensor]]:
 
 
 def _copy(part: P) -> P:
-    """A copy in torch's own layers, whose weights all take gradients."""
+    """A copy whose weights all take gradients."""
     stand_ins: dict[int, Any] = {id(part.settings): part.settings}
     for layer in part.modules():
         for value in vars(layer).values():
@@ -102,9 +98,6 @@ def _copy(part: P) -> P:
             elif isinstance(value, Tensor) and not value.is_leaf:  # an output that the layer kept cannot be copied
                 stand_ins[id(value)] = value.detach().clone()
     copied = copy.deepcopy(part, stand_ins)
-    for layer in copied.modules():
-        if type(layer) in _PLAIN_LAYERS:
-            layer.__class__ = _PLAIN_LAYERS[type(layer)]
     for weights in copied.parameters():
         weights.requires_grad_(weights.is_floating_point())
     return copied

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -167,7 +167,7 @@ class Model(nn.Module):
         elif self.reads == "images":
             columns.append(adaptation.as_columns(images))
         for branch in self.branches.values():
-            *blocks, pool = branch  # type: ignore[misc]
+            *blocks, pool = cast(nn.ModuleList, branch)
             of_the_branch = maps[: -len(blocks)]
             for block in blocks:
                 of_the_branch.append(block(of_the_branch[-1]))

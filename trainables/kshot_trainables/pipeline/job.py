@@ -126,7 +126,7 @@ class Job(Settings):
         pretrain = self.method.train.pretrain
         if pretrain is None:
             return None
-        validation = None
+        validation: object = None
         if self.pilot and pretrain.validation:
             validation = self.pilot.pretraining_key
         elif pretrain.validation:
