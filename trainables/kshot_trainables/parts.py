@@ -548,15 +548,15 @@ class Backbone(Part):
 
     def forward(self, images: Tensor) -> Tensor:
         """Vectors [B, D] of float images [B, C, H, W] from 0 to 1."""
-        return self.vectors(self.activations(images))
+        return vectors_of(self.activations(images), self.pool, self.settings)
 
-    def vectors(self, maps: list[Tensor], pool: nn.Module | None = None) -> Tensor:
-        """Read out what `activations` gave, with the backbone's `pool` or a copy of it."""
-        pool = self.pool if pool is None else pool
-        blocks = self.settings.read_out.blocks_read if self.settings.read_out else 1
-        if blocks == 1:
-            return pool(maps[-1])
-        return torch.cat([pool(each) for each in maps[-blocks:]], 1)
+
+def vectors_of(maps: list[Tensor], pool: nn.Module, settings: BackboneSettings) -> Tensor:
+    """Read out a backbone's `activations` with its `pool`, or with a branch's copy of that."""
+    blocks = settings.read_out.blocks_read if settings.read_out else 1
+    if blocks == 1:
+        return pool(maps[-1])
+    return torch.cat([pool(each) for each in maps[-blocks:]], 1)
 
 
 # The slots after the backbone.

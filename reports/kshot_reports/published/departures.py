@@ -72,6 +72,7 @@ def of_method(measured: Measured, cell: Cell, wanted: Traits, paper: Paper) -> l
         found.append(Departure("settings", "the method is transductive, and the paper's is not"))
     if measured.traits.get("backbone.weights"):
         found.append(Departure("settings", "the backbone comes from a file of weights"))
+    found += _of_the_read_out(measured.traits)
     for path, theirs in wanted.items():
         ours = measured.traits.get(path, theirs)
         calibration = path == "rejector.calibration"
@@ -80,6 +81,16 @@ def of_method(measured: Measured, cell: Cell, wanted: Traits, paper: Paper) -> l
         kind: Kind = "metric" if calibration or path.startswith("test.") else "settings"
         found.append(_instead(kind, path, ours, theirs))
     return found
+
+
+def _of_the_read_out(traits: Traits) -> Iterator[Departure]:
+    """Both papers flatten Conv64's maps, average those of a ResNet, and embed each image once."""
+    usual = "flatten" if traits["backbone.type"] == "conv64" else "mean"
+    read_out = traits.get("backbone.pool.type") or traits.get("backbone.pool") or usual
+    if read_out != usual:
+        yield _instead("settings", "backbone.pool", read_out, usual)
+    if traits.get("backbone.average_flips"):
+        yield _instead("settings", "backbone.average_flips", ours=True, theirs=False)
 
 
 def _instead(kind: Kind, what: str, ours: Any, theirs: Any) -> Departure:

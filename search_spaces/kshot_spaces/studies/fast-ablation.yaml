@@ -15,6 +15,7 @@ methods:
       pretrain:
         optimizer: adamw
         lr: 0.003
+        adamw_lr: null
         momentum: 0.9
         schedule: {type: cosine, warmup: 0}
         epochs: 2

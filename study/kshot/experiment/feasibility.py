@@ -12,6 +12,7 @@ from kshot.experiment.variant import WITHOUT_IMAGES, Variant
 from kshot_spaces import paths
 from kshot_spaces.space import Params
 from kshot_trainables.augmenters.intra_class_transfer import TransferSettings
+from kshot_trainables.core.optimisation import Optimiser
 from kshot_trainables.core.settings import ConfigError
 from kshot_trainables.core.tasks import ProtocolTest, Shape, Test
 from kshot_trainables.model.method import Method
@@ -23,6 +24,7 @@ from kshot_trainables.tasks import catalogue as tasks
 log = logging.getLogger("kshot")
 
 _READ_BY_FROZEN_PARTS = ("train.way", "train.shot", "train.query", "train.classes")
+_OF_EPISODES_ALONE = (*Optimiser.model_fields, "augment", "validation")
 _SHAPE_EPISODES = (*_READ_BY_FROZEN_PARTS, "train.validation", "test", "search", "losses", "augmenter")
 
 
@@ -187,6 +189,12 @@ def _pretraining(setting: _Setting) -> None:
     source = setting.source
     if pretrain is None:
         return
+    if not setting.method.train.episodes and "train.episodes" not in setting.params:
+        for path in setting.params:
+            key = path.removeprefix("train.")
+            if path != key and key.partition(".")[0] in _OF_EPISODES_ALONE:
+                message = f"this is for training episodes, and there are none. Did you mean train.pretrain.{key}?"
+                raise setting.refusal(tuple(path.split(".")), message)
     sizes = validation.class_sizes(setting.as_written, source)
     if pretrain.validation and (shortfall := shortfalls.of_validation(source, pretrain.validation.test()[0], sizes)):
         remedy = "Add validation classes or images, or ask for less here."

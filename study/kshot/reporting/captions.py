@@ -85,7 +85,7 @@ def _trains_a_backbone(entry: Entry) -> bool:
 
 def _of_starts(group: list[Entry]) -> list[str]:
     """Where training did not improve on a backbone that had already learned something."""
-    kept, worse = [], []
+    kept, worse, not_pretrained = [], [], []
     for entry in group:
         results = [result for result in entry.results.values() if result and result.state == "complete"]
         trained = [result for result in results if result.job["method"]["train"]["episodes"]]
@@ -93,7 +93,14 @@ def _of_starts(group: list[Entry]) -> list[str]:
             kept.append(f"{entry.variant.label} ({seeds} of {len(results)} seeds)")
         if seeds := sum(map(_ends_below_its_start, trained)):
             worse.append(f"{entry.variant.label} ({seeds} of {len(results)} seeds)")
+        if seeds := sum(map(_pretraining_kept_its_start, results)):
+            not_pretrained.append(f"{entry.variant.label} ({seeds} of {len(results)} seeds)")
     sentences = []
+    if not_pretrained:
+        sentences.append(
+            "Pre-training did not improve the starting weights on validation classes, and so left them as they were: "
+            f"{', '.join(unique(not_pretrained))}."
+        )
     if kept:
         sentences.append(
             "Tested with the starting weights, which no episode improved on validation classes: "
@@ -105,6 +112,11 @@ def _of_starts(group: list[Entry]) -> list[str]:
             f"not be tested: {', '.join(unique(worse))}."
         )
     return sentences
+
+
+def _pretraining_kept_its_start(result: Result) -> bool:
+    scores = dict(result.curves.get("pretraining_validation", []))
+    return 0 in scores and scores[0] == max(scores.values())
 
 
 def _ends_below_its_start(result: Result) -> bool:

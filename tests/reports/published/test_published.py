@@ -156,6 +156,8 @@ def test_a_row_agrees_or_is_higher_or_lower(entries):
         ({"datasets": {"d": {"type": "glyphs", "per_class": 20}}}, "data", "the paper's result is on miniImageNet"),
         ({"test.query": 5}, "metric", "test.query is 5 in place of 15"),
         ({"train.shot": 3}, "settings", "train.shot is 3 in place of 5"),
+        ({"backbone.pool": "second_order"}, "settings", "backbone.pool is second_order in place of flatten"),
+        ({"backbone.average_flips": True}, "settings", "backbone.average_flips is true in place of false"),
         ({"methods.ProtoNet + CPH.prototypes.frozen": True}, "settings", "prototypes.frozen is true in place of false"),
     ],
 )

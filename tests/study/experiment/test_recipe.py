@@ -3,6 +3,7 @@
 import pytest
 import torch
 from PIL import Image, ImageOps
+from safetensors.torch import save_file
 
 import kshot
 from kshot_trainables.core.episodes import Rows
@@ -11,6 +12,7 @@ from kshot_trainables.evaluation.embedding import embed
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Model
 from kshot_trainables.parts import Dimensions
+from kshot_trainables.training import trainer
 from tests import helpers
 from tests.study.own_parts import write_parts
 from tests.trainables import cases
@@ -68,6 +70,7 @@ def test_a_grid_of_read_outs_and_mirroring_trains_once_and_predictions_mirror_to
 
 def test_a_search_may_vary_the_optimiser_and_the_sizes(fast, tmp_path):
     fast["test"]["shot"] = 1
+    fast["train"]["pretrain"]["adamw_lr"] = None
     space = {"train.pretrain.optimizer": ["muon", "nesterov"], "train.pretrain.sizes": [[16], [16, 24]]}
     fast["search"] = {"trials": 4, "seeds": 1, "sampler": "grid", "episodes": 10, "space": space}
     fast["search"]["maximize"] = "closed_set/3way-1shot/accuracy"
@@ -90,7 +93,9 @@ def test_a_search_may_vary_the_optimiser_and_the_sizes(fast, tmp_path):
         ({"methods.Posterior": {"head": "relation"}, "train.episodes": 1}, "average_flips: .* relation reads maps"),
         ({"train.pretrain.validation.maximize": "open_set/2way-1shot/auroc"}, "Choose a closed_set metric"),
         ({"train.pretrain.validation.maximize": "closed_set/9way-1shot/accuracy"}, "pretrain.validation: "),
-        ({"train.pretrain.optimizer": "nesterov", "train.pretrain.momentum": 0}, "nesterov needs a momentum"),
+        ({"train.optimizer": "nesterov", "train.momentum": 0}, "nesterov needs a momentum"),
+        ({"train.pretrain.optimizer": "adamw"}, "adamw_lr: this goes with muon"),
+        ({"grid": {"train.lr": [0.1, 0.2]}}, "there are none. Did you mean train.pretrain.lr"),
         ({"methods.Posterior.rejector": {"type": "ocml", "frozen": {"optimizer": "muon"}}}, "frozen. Use adamw"),
     ],
 )
@@ -117,3 +122,14 @@ class Learned(ReadOut):
     assert "never learn, since pre-training has another" in result["cause"]
     fast["train"] |= {"episodes": 2, "validation": {"count": 1, "episodes": 5}}
     assert len(helpers.run(helpers.save(fast, tmp_path), tmp_path / "trained").summary) == 2
+
+
+def test_the_caption_says_if_pretraining_kept_the_weights_that_it_started_from(fast, tmp_path, monkeypatch):
+    method = Method.model_validate({})
+    blocks = Model(method, Dimensions(3, 24, 6), 0, cases.CPU).backbone.blocks.state_dict()
+    save_file({name: value.contiguous() for name, value in blocks.items()}, tmp_path / "start.safetensors")
+    fast["backbone"] |= {"weights": "start.safetensors", "fine_tune": True}
+    falling = iter([0.9, 0.8, 0.7, 0.6])
+    monkeypatch.setattr(trainer, "evaluate", lambda *_, **__: {"accuracy": torch.tensor(next(falling))})
+    helpers.run(helpers.save(fast, tmp_path), tmp_path / "out")
+    assert "left them as they were: Posterior (1 of 1 seeds)" in (tmp_path / "out/report/tables.md").read_text()

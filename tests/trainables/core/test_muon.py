@@ -53,7 +53,7 @@ def test_adamw_trains_all_but_the_backbones_layers_and_also_those_that_start_at_
     theirs = copy.deepcopy(ours)
     inputs = torch.randn(8, 5)
     settings = Pretraining(optimizer="muon", lr=0.2, adamw_lr=0.01, momentum=0.5, schedule="constant")
-    Loop(ours, settings, 1, BatchSampler(torch.tensor([4]), 2, 0), backbone).run(0, 1, lambda *_: ours(inputs).sum())
+    Loop(ours, settings, 1, BatchSampler(torch.tensor([4]), 2, 0), [backbone]).run(0, 1, lambda *_: ours(inputs).sum())
 
     theirs(inputs).sum().backward()
     torch.optim.AdamW(list(theirs.parameters())[1:], lr=0.01, weight_decay=0).step()

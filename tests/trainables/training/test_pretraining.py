@@ -67,7 +67,7 @@ def test_with_the_validation_classes_it_stops_at_the_share_where_the_run_without
     scores += [0.25, 0.75, 0.5]
     result = cases.result_of(fast_job(tmp_path, {"classes": "train+val"}), tmp_path)
     assert len(steps_trained) == 6 + 5  # two thirds of 8 steps
-    assert result.curves["pretraining_validation"] == []
+    assert result.curves["pretraining_validation"] == [(2, 0.25), (4, 0.75), (6, 0.5)]
 
 
 def test_a_turned_image_is_of_a_new_class_and_the_batch_is_left_alone():
@@ -81,3 +81,15 @@ def test_a_turned_image_is_of_a_new_class_and_the_batch_is_left_alone():
     torch.testing.assert_close(loss(batch), expected)
     assert batch.images.equal(images)
     assert batch.labels.equal(labels)
+
+
+def test_muon_trains_a_branch_as_it_trains_the_backbone():
+    train = cases.TRAIN | {"episodes": 1, "optimizer": "muon", "lr": 0.1}
+    method = Method.model_validate({"rejector": "meta_bce", "train": train})
+    pixels = torch.randint(256, (12, 16, 16, 3), dtype=torch.uint8, generator=torch.manual_seed(0))
+    machine = Machine(device="cpu", precision="float32")
+    training = Trainer.on_episodes(method, Dimensions(3, 16, 3), machine, 0, Rows(pixels, torch.full((3,), 4)))
+    filters = training.model.branches["rejector"][0][0].weight
+    before = filters.detach().clone()
+    list(training.advance(1))
+    assert (filters - before).norm().item() == pytest.approx(0.1 * before.norm().item(), rel=0.05)

@@ -23,10 +23,9 @@ class ChannelPairsSettings(ReadOutSettings):
     def blocks_read(self) -> int:
         return self.blocks
 
-    @property
-    def pooled_features(self) -> int:
-        """For estimates, which count one group."""
-        return self.blocks * self.group * (self.group + 1) // 2
+    def features_from(self, channels: int) -> int:
+        """For estimates: the length of the vector, if every block that is read has this many channels."""
+        return self.blocks * channels * (min(self.group, channels) + 1) // 2
 
 
 class ChannelPairs(ReadOut):

@@ -36,7 +36,7 @@ class Conv64(Backbone):
         super().__init__(settings, dimensions)
         # The last pools come after the blocks for a head or a read-out that wants larger maps.
         # Weights from a file keep the network that they were trained in.
-        large_for_the_read_out = int(settings.pool.wants_large_maps)
+        large_for_the_read_out = int(bool(settings.read_out and settings.read_out.wants_large_maps))
         late_pools = 2 if dimensions.maps and not settings.checkpoint else large_for_the_read_out
         channels = settings.input_channels(dimensions.channels)
         self.blocks = nn.ModuleList()

@@ -12,7 +12,7 @@ class _Settings(BackboneSettings):
     """The first layer: `imagenet` is a 7 × 7 convolution of stride 2 and a max-pool. `small` is a 3 × 3 convolution of
     stride 1, for small images."""
     pool: Pool = "mean"  # type: ignore[assignment]
-    """The read-out that turns the last maps into a vector: `flatten`, `mean`, `max`, or a class of your own."""
+    """The read-out that turns the last maps into a vector: a built-in one, or a class of your own."""
 
 
 class _ResNet(Backbone):

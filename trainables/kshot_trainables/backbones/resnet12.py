@@ -38,7 +38,7 @@ class ResNet12(Backbone):
         slope: Share = 0.1
         """The negative slope of the LeakyReLU. 0 makes it a ReLU."""
         pool: Pool = "mean"  # type: ignore[assignment]
-        """The read-out that turns the last maps into a vector: `flatten`, `mean`, `max`, or a class of your own."""
+        """The read-out that turns the last maps into a vector: a built-in one, or a class of your own."""
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)

@@ -1,7 +1,7 @@
 """The one training loop. It serves the backbone on images and the frozen parts on features."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -73,7 +73,7 @@ class Optimiser(Settings):
 
     optimizer: Algorithm = "adam"
     """`adam`, `adamw`, `sgd`, or `nesterov`, which is SGD with Nesterov's momentum. A backbone may also have `muon`,
-    which trains its convolutions and linear layers, and leaves all other weights to AdamW."""
+    which trains its and its branches' convolutions and linear layers, and leaves all other weights to AdamW."""
     lr: Positive = 1e-3
     """The learning rate, before the schedule changes it. Muon's is the share of its norm by which a layer moves in a
     step: about 0.05 from a random start."""
@@ -94,8 +94,11 @@ class Optimiser(Settings):
             raise ConfigError("muon trains a backbone's layers, and here they are frozen. Use adamw.", "optimizer")
         if self.optimizer == "nesterov" and not self.momentum:
             raise ConfigError("nesterov needs a momentum. Raise it, or use sgd.", "momentum")
-        if self.optimizer != "muon":
-            vars(self)["adamw_lr"] = None  # so that a search over optimisers may keep it
+        if self.adamw_lr and self.optimizer != "muon":
+            message = (
+                f"this goes with muon, and {self.optimizer} trains all weights at lr. Set it to null, and check lr."
+            )
+            raise ConfigError(message, "adamw_lr")
         return self
 
 
@@ -119,7 +122,7 @@ class Loop:
         settings: The optimiser and the schedule.
         steps: The length of the whole training, which the schedule spans.
         sampler: Draws the episode of each step.
-        backbone: The network within `module` whose layers Muon may train.
+        hidden: The networks within `module` whose layers Muon may train.
     """
 
     def __init__(
@@ -128,12 +131,12 @@ class Loop:
         settings: Optimiser,
         steps: int,
         sampler: Sampler | BatchSampler,
-        backbone: nn.Module | None = None,
+        hidden: Iterable[nn.Module] = (),
     ) -> None:
         self.settings = settings
         self.steps = steps
         self.sampler = sampler
-        for_muon = muon.weights_of(backbone) if backbone and settings.optimizer == "muon" else []
+        for_muon = muon.weights_of(nn.ModuleList(hidden)) if settings.optimizer == "muon" else []
         self.optimizer = FusedOptimiser(
             module,
             settings.optimizer,

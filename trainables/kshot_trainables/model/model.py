@@ -19,7 +19,7 @@ from kshot_trainables.model import adaptation, catalogue, saved_state
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.output_checks import require_shape
 from kshot_trainables.model.outputs import Layout, LazyOutputs
-from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions, Part, PartSettings, ReadOut
+from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions, Part, PartSettings, ReadOut, vectors_of
 from kshot_trainables.weights import weight_files
 
 Learned = Literal["joint", "fitted"]
@@ -158,7 +158,7 @@ class Model(nn.Module):
     def embed(self, images: Tensor) -> Tensor:
         """Float [B, C, H, W] from 0 to 1 -> [B, `width`]."""
         maps = self.backbone.activations(images)
-        vectors = self.backbone.vectors(maps)
+        vectors = vectors_of(maps, self.backbone.pool, self.backbone.settings)
         features = self.widths["vector"]
         require_shape(_pooler(self.backbone), "pooled vectors", vectors, images=len(images), features=features)
         columns = [vectors]
@@ -171,7 +171,7 @@ class Model(nn.Module):
             of_the_branch = maps[: -len(blocks)]
             for block in blocks:
                 of_the_branch.append(block(of_the_branch[-1]))
-            columns.append(self.backbone.vectors(of_the_branch, pool))
+            columns.append(vectors_of(of_the_branch, pool, self.backbone.settings))
         return torch.cat(columns, 1) if len(columns) > 1 else vectors
 
     def columns(self, embeddings: Tensor, name: str) -> Tensor:
@@ -251,7 +251,7 @@ def _pooler(backbone: Backbone) -> Part:
 def _measure(backbone: Backbone, dimensions: Dimensions) -> Dimensions:
     maps = backbone.blank_maps(dimensions)
     require_shape(backbone, "maps", maps[-1], images=1, channels=None, height=None, width=None)
-    vectors = backbone.eval().vectors(maps)
+    vectors = vectors_of(maps, backbone.eval().pool, backbone.settings)
     require_shape(_pooler(backbone), "pooled vectors", vectors, images=1, features=None)
     backbone.train()
     _, channels, height, width = maps[-1].shape

@@ -121,12 +121,17 @@ def _check_parts(model: Model, method: Method) -> None:
 
 def _check_the_read_out(backbone: Backbone, method: Method) -> None:
     settings = backbone.settings
-    is_never_trained = method.train.pretrain and method.train.pretrain.pool and not method.train.episodes
-    if is_never_trained and isinstance(backbone.pool, nn.Module) and list(backbone.pool.parameters()):
-        raise FaultyPart(
-            f"the read-out of {settings.type} has weights that never learn, since pre-training has another. Remove "
-            "train.pretrain.pool, or add train.episodes"
-        )
+    is_left_out = method.train.pretrain and method.train.pretrain.pool
+    if is_left_out and isinstance(backbone.pool, nn.Module) and list(backbone.pool.parameters()):
+        if not backbone.has_built_read_out:
+            raise FaultyPart(
+                f"{settings.type} has weights in its pool, which train.pretrain.pool would drop. Remove it"
+            )
+        if not method.train.episodes:
+            raise FaultyPart(
+                f"the read-out of {settings.type} has weights that never learn, since pre-training has another. Remove "
+                "train.pretrain.pool, or add train.episodes"
+            )
     if not settings.read_out:
         return
     read_outs = [layer for layer in backbone.modules() if isinstance(layer, ReadOut)]

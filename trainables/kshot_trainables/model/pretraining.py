@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kshot_trainables.core import randomness
 from kshot_trainables.core.episodes import Episodes
-from kshot_trainables.core.settings import ConfigError
+from kshot_trainables.core.settings import ConfigError, one_line
 from kshot_trainables.core.tracebacks import FaultyPart
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Embed, Model, build_backbone
@@ -62,7 +62,11 @@ def check_sizes(method: Method, dimensions: Dimensions) -> None:
         raise ConfigError(f"{settings.type} resizes every image to its own size. Remove this.", *keys)
     with randomness.seeded(0, torch.device("cpu")), torch.no_grad():
         backbone = build_backbone(settings, dimensions).eval()
-        lengths = {backbone(torch.zeros(1, dimensions.channels, side, side)).shape[1] for side in sides}
+        try:
+            lengths = {backbone(torch.zeros(1, dimensions.channels, side, side)).shape[1] for side in sides}
+        except RuntimeError as error:
+            message = f"{settings.type} cannot take all of these sizes ({one_line(error)[:120]}). Remove this."
+            raise ConfigError(message, *keys) from error
     if len(lengths) > 1:
         message = "the backbone's vectors would change in length with the images. Add pool: mean beside this."
         raise ConfigError(message, *keys)

@@ -5,6 +5,7 @@ The unit is roughly a second of Conv64 on one recent core. Callers scale it by a
 
 from typing import NamedTuple
 
+from kshot_trainables.backbones.channel_pairs import ChannelPairsSettings
 from kshot_trainables.core.tasks import AnyTest, ProtocolTest, Shape
 from kshot_trainables.data.base.splits import SplitName
 from kshot_trainables.pipeline.job import Job
@@ -13,6 +14,7 @@ from kshot_trainables.tasks import catalogue as tasks
 _TRAINING_A_PIXEL = 3.6e-7
 _EMBEDDING_A_PIXEL = 0.9e-7
 _FEATURES_IN_A_PIXEL = 0.2
+_CHANNELS_OF_CONV64 = 64
 _SCORING_A_FEATURE = 2.5e-9
 _FITTING_A_WEIGHT = 5e-9
 _A_MULTIPLICATION = 2.5e-11
@@ -31,8 +33,9 @@ _BYTES_IN_A_RESULT = 100  # one metric of one episode: in a tensor, a list and J
 def _features(job: Job) -> float:
     if job.data.features:
         return job.data.channels
-    if of_the_read_out := getattr(job.method.backbone.read_out, "pooled_features", None):
-        return of_the_read_out
+    read_out = job.method.backbone.read_out
+    if isinstance(read_out, ChannelPairsSettings):
+        return read_out.features_from(getattr(job.method.backbone, "pooled_features", _CHANNELS_OF_CONV64))
     return getattr(job.method.backbone, "pooled_features", _FEATURES_IN_A_PIXEL * job.data.image_size**2)
 
 

@@ -123,19 +123,17 @@ class Stages:
             return None
         if stored := self.cache.read("pretrain", key):
             return stored
-        share = 1.0
-        if job.pilot and job.validates_pretraining:
-            of_the_pilot = yield from self._pilot()._pretrained()
-            assert of_the_pilot
-            share = of_the_pilot.notes["chosen_share"]
+        of_the_pilot = (yield from self._pilot()._pretrained()) if job.pilot and job.validates_pretraining else None
+        share = of_the_pilot.notes["chosen_share"] if of_the_pilot else 1.0
         trainer = Trainer.on_batches(job.method, job.dimensions, job.machine, job.seed, *self._training_images())
         steps = trainer.loop.steps
         history = yield from self._advance(trainer, key, round(share * steps), cost.pretraining_steps(job) / steps)
         trainer.model.load_weights("joint", history.best_weights)
         weights = trainer.model.backbone.state_dict()
-        return self.cache.write(
-            "pretrain", key, weights, curves=history.curves(), chosen_share=history.chosen_episode / steps
-        )
+        curves = history.curves()
+        if of_the_pilot:
+            curves["validation"] = of_the_pilot.notes["curves"]["validation"]
+        return self.cache.write("pretrain", key, weights, curves=curves, chosen_share=history.chosen_episode / steps)
 
     def _advance(self, trainer: Trainer, key: str, until: int, work_in_a_step: float) -> Working[History]:
         """From where the trainer stands or, if that is further, from the last checkpoint."""

@@ -130,7 +130,7 @@ class Trainer:
         self.machine = machine
         self.images = images
         self.selection = selection
-        self.loop = Loop(model, optimiser, steps, sampler, model.backbone)
+        self.loop = Loop(model, optimiser, steps, sampler, hidden=(model.backbone, model.branches))
         self.sizes = sizes or [images.values.shape[1]]
         self.side = self.sizes[0]
         self.history = History(first_choice=1 if _has_random_parts(model) else 0)
