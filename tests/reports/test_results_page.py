@@ -40,10 +40,9 @@ def per_seed(study):
 
 
 def interval(values):
-    assert len(values) == 5
     if values.nunique() == 1:
         return pytest.approx([values.mean()], abs=0.00501)
-    return pytest.approx([values.mean(), stats.t.ppf(0.975, 4) * stats.sem(values)], abs=0.00501)
+    return pytest.approx([values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)], abs=0.00501)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +52,7 @@ def test_each_figure_of_a_table_follows_from_its_seeds(block):
     title, figures = TITLE.fullmatch(block["title"]), list(cells(block["table"]))
     seeds = per_seed(block["study"]).loc[title["dataset"], title["task"]]
     assert figures
+    assert len(seeds.columns) == (3 if block["study"] in ("fast-ablation", "fast-untuned") else 5)
     for label, column, group, figure in figures:
         shot, metric = int(re.search(r"(\d+)-shot", group or column)[1]), column if group else "Accuracy"
         baseline = seeds.loc[title["baseline"], shot, metric] if title["baseline"] else 0

@@ -8,4 +8,3 @@ train:
     sizes: [48, 48, 64, 64, 84]
     loss: {turned: 0.375}
     augment: {crop: 0.3, jitter: 0.2}
-    validation: true

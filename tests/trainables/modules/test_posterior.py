@@ -143,3 +143,10 @@ def test_renormalising_keeps_each_direction_and_gives_the_root_mean_square_lengt
     lengths = projected.norm(dim=1, keepdim=True)
     expected = projected / lengths * lengths.square().mean().sqrt()
     torch.testing.assert_close(renormalised.project(rows.values), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_temperature_takes_a_power_mean_of_the_ratios():
+    rejector = build(rejector={"type": "posterior", "temperature": 4}).parts["rejector"]
+    ratios = [0.5, 2.0, 40.0]
+    odds = rejector._terms(torch.tensor([[ratios]]).log(), torch.ones(1, 3, 1, dtype=torch.bool))[0, 0, 0]
+    assert odds.exp().item() == pytest.approx(stats.pmean(ratios, 1 / 4), rel=1e-5)

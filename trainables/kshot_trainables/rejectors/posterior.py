@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kshot_trainables.core import randomness, small_classes
 from kshot_trainables.core.episodes import UNKNOWN, Rows, Sampler
-from kshot_trainables.core.settings import ConfigError
+from kshot_trainables.core.settings import ConfigError, Positive
 from kshot_trainables.core.tasks import Shape
 from kshot_trainables.modules.plda import Plda, PldaSettings
 from kshot_trainables.parts import (
@@ -40,6 +40,9 @@ class PosteriorRejector(Rejector):
     """
 
     class Settings(PldaSettings, RejectorSettings):
+        temperature: Positive = 1.0
+        """Above 1, it softens the largest of the classes' ratios towards their mean, since each is overconfident."""
+
         @property
         def reads_generated(self) -> bool:
             """Its model counts each example as an independent image."""
@@ -74,7 +77,8 @@ class PosteriorRejector(Rejector):
         """
         way = log_ratios.shape[2]
         most_ways, most_shots = self.reach
-        odds = log_ratios.logsumexp(2) - math.log(way)
+        temperature = self.settings.temperature
+        odds = temperature * ((log_ratios / temperature).logsumexp(2) - math.log(way))
         # With unequal shots, those of the classes that the query resembles count.
         inverse_shots = (log_ratios.softmax(2) / mask.sum(2).minimum(most_shots)[:, None]).sum(2)
         log_way = most_ways.clamp(max=way).log()

@@ -15,5 +15,7 @@ train:
     schedule: {type: linear, warmup: 0.05}
     augment: {crop: 0.7, flip: true, jitter: 0.1}
 methods:
-  Posterior: {head: {type: posterior, renormalise: true}, rejector: posterior}
+  Posterior:
+    head: {type: posterior, renormalise: true}
+    rejector: {type: posterior, temperature: 4}
 test: {tasks: [closed_set, one_class, open_set], way: 5, shot: [1, 5], query: 15, episodes: 2000}
