@@ -85,7 +85,7 @@ def of_method(measured: Measured, cell: Cell, wanted: Traits, paper: Paper) -> l
 
 def _of_the_read_out(traits: Traits) -> Iterator[Departure]:
     """Both papers flatten Conv64's maps, average those of a ResNet, and embed each image once."""
-    usual = "flatten" if traits["backbone.type"] == "conv64" else "mean"
+    usual = "flatten" if traits.get("backbone.type") == "conv64" else "mean"
     read_out = traits.get("backbone.pool.type") or traits.get("backbone.pool") or usual
     if read_out != usual:
         yield _instead("settings", "backbone.pool", read_out, usual)

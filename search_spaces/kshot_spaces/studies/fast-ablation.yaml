@@ -3,7 +3,7 @@ description: >-
   What each ingredient of the fast recipe gives. Each row adds one to the row above, and all train for about the same
   time, which is under a minute.
 datasets:
-  mini: {type: mini_imagenet, path: mini-imagenet, image_size: 64}
+  mini: {image_size: 64}
 backbone: {average_flips: false}
 train:
   pretrain: {epochs: 2.7, sizes: [40, 48, 64], augment: {crop: 0.85}}

@@ -1,6 +1,7 @@
 extends: common/fast.yaml
 description: Conv64 on CUB, cropped to the bird, with the fast recipe. There are few images, so they are changed more.
 datasets:
+  mini: null
   cub: {type: cub, path: cub-cropped}
 train:
   pretrain:

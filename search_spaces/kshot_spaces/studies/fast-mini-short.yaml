@@ -1,6 +1,6 @@
 extends: common/fast.yaml
 description: The fast recipe on miniImageNet, in about two minutes of one core for each seed.
 datasets:
-  mini: {type: mini_imagenet, path: mini-imagenet, image_size: 64}
+  mini: {image_size: 64}
 train:
   pretrain: {epochs: 5, sizes: [48, 48, 64], augment: {crop: 0.85}}

@@ -1,7 +1,7 @@
 extends: common/fast.yaml
 description: The search behind the fast recipe's settings, on short trainings with small images.
 datasets:
-  mini: {type: mini_imagenet, path: mini-imagenet, image_size: 48}
+  mini: {image_size: 48}
 backbone: {average_flips: false}
 train:
   pretrain: {epochs: 4, augment: {crop: 0.8}}

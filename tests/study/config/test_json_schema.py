@@ -115,7 +115,7 @@ def test_it_accepts_the_short_forms_that_kshot_does(text):
         "train: {episodes: 2.5}",
         "train: {shot: matched}",
         "train: {optimiser: adam}",
-        "train: {schedule: linear}",
+        "train: {schedule: cyclic}",
         "test: {tasks: [closed]}",
         "test: {shot: [0, 1]}",
         "test: {shot: []}",

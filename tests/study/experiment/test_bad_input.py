@@ -47,7 +47,7 @@ def refusal(path, out, **options):
         ({"train.way": 1}, ["train.way", "at least 2"]),
         ({"train.shot": 1.5}, ["train.shot", "whole number"]),
         ({"train.shot": True}, ["train.shot", "not a number"]),
-        ({"train.optimizer": "lion"}, ["train.optimizer", "'adam' or 'sgd'"]),
+        ({"train.optimizer": "lion"}, ["train.optimizer", "'nesterov' or 'muon'"]),
         ({"train.schedule": {"every": 5}}, ["train.schedule.every", "type: step"]),
         ({"test.shot": [1, 1]}, ["test.shot", "listed twice"]),
         ({"test.tasks": ["openset"]}, ["test.tasks", "open_set"]),

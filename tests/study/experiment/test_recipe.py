@@ -89,6 +89,7 @@ def test_a_search_may_vary_the_optimiser_and_the_sizes(fast, tmp_path):
             {"train.pretrain.pool": "flatten", "datasets.photos.image_size": 32},
             "sizes: .* change in length with the images. Add pool: mean",
         ),
+        ({"datasets.photos.image_size": 64}, "sizes: tests have 64 pixels a side, far more"),
         ({"backbone.pool.blocks": 5}, "blocks: conv64 has only 4 blocks"),
         ({"methods.Posterior": {"head": "relation"}, "train.episodes": 1}, "average_flips: .* relation reads maps"),
         ({"train.pretrain.validation.maximize": "open_set/2way-1shot/auroc"}, "Choose a closed_set metric"),

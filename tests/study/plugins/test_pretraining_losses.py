@@ -70,7 +70,7 @@ def test_a_step_of_rotation_is_that_of_a_loop_by_hand(tmp_path):
     pixels = torch.randint(256, (6, 16, 16, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     machine = Machine(device="cpu", precision="float32")
     trainer = Trainer.on_batches(method, Dimensions(3, 16, 2), machine, 0, Rows(pixels, torch.tensor([3, 3])))
-    backbone, loss = copy.deepcopy(trainer.model).slots().values()
+    backbone, *_, loss = copy.deepcopy(trainer.model).slots().values()
     sum(trainer.advance(1))
 
     convolution = backbone.blocks[0]

@@ -22,6 +22,7 @@ from tests.study.own_parts import on_features, scores, write_parts
 pytestmark = pytest.mark.usefixtures("lean")
 
 PARTS = """
+import copy
 F = nn.functional
 
 def by_prototypes(support, episode, vectors):

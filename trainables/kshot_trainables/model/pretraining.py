@@ -16,6 +16,7 @@ from kshot_trainables.parts import Dimensions, ImageBatch, PartSettings
 
 # A slot's name seeds its weights. With this one, cross-entropy starts as the extra loss `global_classifier` does.
 _SLOT = "loss_global_classifier"
+_LEAST_SHARE_OF_THE_SIDE = 2 / 3  # for the largest training images; a network does not know things at twice their size
 
 
 class PretrainingModel(Model):
@@ -54,6 +55,9 @@ def check_sizes(method: Method, dimensions: Dimensions) -> None:
     keys = ("train", "pretrain", "sizes")
     if max(sizes) > dimensions.image_size:
         message = f"the images have only {dimensions.image_size} pixels a side. Use no more, or remove this."
+        raise ConfigError(message, *keys)
+    if max(sizes) < _LEAST_SHARE_OF_THE_SIDE * dimensions.image_size:
+        message = f"tests have {dimensions.image_size} pixels a side, far more than training would. End with that size."
         raise ConfigError(message, *keys)
     if min(sizes) < settings.smallest_image:
         raise ConfigError(f"{settings.type} takes at least {settings.smallest_image} pixels. Use no fewer.", *keys)

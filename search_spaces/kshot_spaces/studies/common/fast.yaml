@@ -1,4 +1,6 @@
-# The fast recipe. Each study adds its data set, its epochs and its sizes.
+# The fast recipe. Each study adds its epochs and its sizes.
+datasets:
+  mini: {type: mini_imagenet, path: mini-imagenet}
 backbone: {type: conv64, pool: {type: second_order, blocks: 2}, average_flips: true}
 train:
   episodes: 0
