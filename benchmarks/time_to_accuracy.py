@@ -11,6 +11,7 @@ is that of the whole command, with an empty cache: starting, decoding, training,
 
 import argparse
 import json
+import os
 import random
 import resource
 import subprocess
@@ -66,10 +67,10 @@ def kshot_scores(data: Path, epochs: float) -> tuple[dict[str, float], float]:
     changes += ["datasets.mini.image_size=48", "train.pretrain.sizes=[]", "backbone.average_flips=false"]
     changes += ["methods.Posterior.rejector=null", f"test.episodes={TEST_EPISODES}"]
     before = spent()
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryDirectory() as hashes:
         command = [sys.executable, "-m", "kshot", "run", "fast-mini-short", "--runner", "local"]
         command += ["--data", str(data), "--out", out, *(word for change in changes for word in ("--set", change))]
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | {"KSHOT_HASH_CACHE": hashes})
         summary = pd.read_csv(Path(out, "report", "summary.csv")).query("metric == 'accuracy'")
     return dict(zip(summary["shot"].astype(str), summary["mean"], strict=True)), spent() - before
 

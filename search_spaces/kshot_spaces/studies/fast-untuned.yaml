@@ -1,7 +1,7 @@
 extends: fast-mini-short.yaml
 description: >-
-  The fast recipe with miniImageNet's settings on CUB, against episodes that take about the same time, which is under a
-  minute.
+  The fast recipe with miniImageNet's settings on CUB, against episodes. Either takes about a minute for each
+  seed.
 datasets:
   mini: null
   cub: {type: cub, path: cub-cropped, image_size: 64}
