@@ -38,6 +38,7 @@ FAST_PRETRAINING = {
     "augment": {"crop": 0.6, "flip": True, "jitter": 0.1},
     "validation": {"count": 3, "episodes": 10},
 }
+_FEW_STEPS = {"maml": {"steps": 2, "test_steps": 2}, "finetune": {"steps": 2}, "tim": {"steps": 20}}
 
 
 def method_with(kind, name, **settings):
@@ -47,8 +48,11 @@ def method_with(kind, name, **settings):
     if kind == "augmenter":
         quick = {"n_aug": 6, "frozen": {"episodes": 20}} | ({"regressor": {"episodes": 20}} if "tree" in fields else {})
     quick = tiny_timm() if name == "timm" else quick
-    part = {"type": name, **quick, **settings}
-    return {"losses": [part]} if kind == "loss" else {kind: part}
+    part = {"type": name, **quick, **_FEW_STEPS.get(name, {}), **settings}
+    if kind == "loss":
+        return {"losses": [part]}
+    needed_head = getattr(settings_of(kind, name), "needs_head", None)
+    return {kind: part} | ({"head": needed_head} if needed_head else {})
 
 
 def glyph_data(stages):

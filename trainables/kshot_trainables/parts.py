@@ -13,8 +13,10 @@ A part is an `nn.Module` with a nested `Settings` model, whose fields are its ke
     needs_two_classes      head      False      Its logit for one class alone means nothing.
     scales_to_all_classes  head      True       It can score all classes at once, as a protocol asks. Never on images.
     against_augmenters     head      None       The reason why it cannot take generated features.
-    reads_logits           rejector  False      Its score depends on the head.
+    wants_large_maps       head      True       If it reads maps, Conv64 leaves out its last two pools for it.
     wants_large_maps       read-out  False      Conv64 gives it the last maps before their pool, at twice the side.
+    reads_logits           rejector  False      Its score depends on the head.
+    needs_head             rejector  None       The type of the one head beside which it works.
     smallest_image         backbone  1          The side, in pixels, of the smallest image that it takes.
     has_blocks             backbone  True       It has blocks and maps, which a branch, a head or a read-out can use.
     relative_time          backbone  1.0        Its time for an image, as a multiple of Conv64's. Only for estimates.
@@ -69,7 +71,7 @@ class Dimensions:
         channels: The images' channels or, for a data set of features, the number of features.
         image_size: The side of an image, in pixels.
         classes: The number of training classes.
-        maps: Whether the head reads maps, which a backbone may then keep large.
+        maps: Whether the head reads maps. A backbone is told so only if it should keep them large.
         head: The head's type.
         many_shots: The fewest images of a training class that counts as having many.
         superclasses: The superclass of each of the data set's classes, if a hierarchy gives them.
@@ -108,6 +110,10 @@ class Outputs(Protocol):
     @property
     def logits(self) -> Tensor:
         """The head's score of each query for each class, [E, Q, N]. The head itself cannot read them."""
+
+    @property
+    def head(self) -> "Part":
+        """The head itself, for a rejector that runs its layers."""
 
     def branch(self, part: "Part") -> Inputs:
         """The vectors from the branch of the backbone that `part` asked for with `branch_blocks`."""
@@ -417,6 +423,11 @@ class BackboneSettings(JointSettings):
         return self.pool if isinstance(self.pool, ReadOutSettings) else None
 
     @property
+    def allows_large_maps(self) -> bool:
+        """Whether a head that wants large maps may change the network."""
+        return True
+
+    @property
     def uses_flips(self) -> bool:
         """Whether kshot averages each vector with the mirror image's."""
         return self.average_flips and self.inherits("average_flips")
@@ -578,6 +589,7 @@ class HeadSettings(PartSettings):
     needs_two_classes: ClassVar[bool] = False
     scales_to_all_classes: ClassVar[Any] = property(lambda self: self.reads != "images")
     against_augmenters: ClassVar[str | None] = None
+    wants_large_maps: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _reads_what_there_is(self) -> Self:
@@ -624,6 +636,7 @@ class Verdict(NamedTuple):
 
 class RejectorSettings(PartSettings):
     reads_logits: ClassVar[bool] = False
+    needs_head: ClassVar[str | None] = None
 
     calibration: Calibration = "none"
     """Where the threshold comes from: the rejector's own (`none`), episodes of the `validation` classes in the test's

@@ -54,7 +54,7 @@ class Saver:
 
     def _frozen_backbone(self, job: Job) -> str:
         """Save a frozen backbone and give its file's name. No stage holds it, and its own file may be replaced."""
-        key = digest(job.method.backbone.content(), job.data.channels, job.data.image_size, job.method.head.reads_maps)
+        key = digest(job.method.backbone.content(), job.data.channels, job.data.image_size, job.method.large_maps)
         if key not in self._backbones:
             state = Model(job.method, job.dimensions, job.seed, torch.device("cpu")).backbone.state_dict()
             content = save({name: value.clone(memory_format=torch.contiguous_format) for name, value in state.items()})

@@ -1,4 +1,4 @@
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -31,6 +31,17 @@ class Conv64(Backbone):
         smallest_image: ClassVar[int] = 2**_BLOCKS
         pool: Pool = "flatten"  # type: ignore[assignment]
         """The read-out that turns the last maps into a vector: a built-in one, or a class of your own."""
+        large_maps: bool = True
+        """Whether the last two pools are left out for `relation`, `dn4` and other heads that want large maps. With
+        `false` they get the maps that the read-out does, and share their pre-training with all other heads."""
+
+        @property
+        def allows_large_maps(self) -> bool:
+            return self.large_maps
+
+        def content(self) -> dict[str, Any]:
+            """The keys hold whether the maps do become large, so that this changes none where it has no effect."""
+            return {setting: value for setting, value in super().content().items() if setting != "large_maps"}
 
     def __init__(self, settings: Settings, dimensions: Dimensions) -> None:
         super().__init__(settings, dimensions)

@@ -104,25 +104,31 @@ class Optimiser(Settings):
 
 class Optimisation(Optimiser):
     episodes: Annotated[Whole, Field(ge=0)] = 2000
-    """The number of training episodes, each of which is one step of the optimiser."""
+    """The number of training episodes."""
 
 
-def _backward(optimizer: FusedOptimiser, loss_of: LossOf, episode: Episodes, seed: int | Tensor) -> Tensor:
+def _backward(optimizer: FusedOptimiser, loss_of: LossOf, episodes: Episodes, seed: int | Tensor) -> Tensor:
+    """The gradient of the episodes' mean loss. They run one at a time, so each has its own batch statistics."""
     optimizer.zero_grad()
-    loss = loss_of(episode, seed)
-    loss.backward()
-    return loss.detach()
+    count = len(episodes.query)
+    shares = []
+    for number in range(count):
+        share = loss_of(episodes[number : number + 1], seed + number) / count
+        share.backward()
+        shares.append(share.detach())
+    return torch.stack(shares).sum()
 
 
 class Loop:
-    """Takes one step for each episode. Step *i* depends on the weights and *i* alone, however the steps are grouped.
+    """Trains on episodes. A step depends on the weights and its number alone, however the steps are grouped.
 
     Args:
         module: Its parameters are trained.
         settings: The optimiser and the schedule.
-        steps: The length of the whole training, which the schedule spans.
+        steps: The episodes in the whole training, which the schedule spans.
         sampler: Draws the episode of each step.
         hidden: The networks within `module` whose layers Muon may train.
+        episodes_per_step: How many episodes share one update of the weights.
     """
 
     def __init__(
@@ -132,10 +138,12 @@ class Loop:
         steps: int,
         sampler: Sampler | BatchSampler,
         hidden: Iterable[nn.Module] = (),
+        episodes_per_step: int = 1,
     ) -> None:
         self.settings = settings
         self.steps = steps
         self.sampler = sampler
+        self.episodes_per_step = episodes_per_step
         for_muon = muon.weights_of(nn.ModuleList(hidden)) if settings.optimizer == "muon" else []
         self.optimizer = FusedOptimiser(
             module,
@@ -148,14 +156,18 @@ class Loop:
         self.backward: Backward = partial(_backward, self.optimizer)
 
     def run(self, start: int, stop: int, loss_of: LossOf) -> list[float]:
-        """Take steps `start` to `stop` and return their losses, which are read from the device only once."""
+        """Train on episodes `start` to `stop`, both multiples of `episodes_per_step`.
+
+        Returns the loss of each episode's step. They are read from the device only once.
+        """
         episodes = self.sampler.draw(start, stop)
+        size = self.episodes_per_step
         losses = []
-        for at, step in enumerate(range(start, stop)):
-            seed = randomness.stream(self.sampler.seed, step)
+        for first in range(start, stop, size):
+            seed = randomness.stream(self.sampler.seed, first)
             with randomness.seeded(seed, episodes.query.device):
-                losses.append(self.backward(loss_of, episodes[at : at + 1], seed))
-            self.optimizer.step(self.settings.lr * self.settings.schedule.scale(step, self.steps))
+                losses += size * [self.backward(loss_of, episodes[first - start : first - start + size], seed)]
+            self.optimizer.step(self.settings.lr * self.settings.schedule.scale(first // size, self.steps // size))
         values = torch.stack(losses).tolist()
         for step, value in enumerate(values, start + 1):
             if not math.isfinite(value):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from kshot_trainables.core.settings import Positive
+from kshot_trainables.modules.distances import directions
 from kshot_trainables.modules.standardiser import Standardiser
 from kshot_trainables.parts import Dimensions, FittedSettings, FrozenFeatures, Head, HeadSettings, Outputs
 from kshot_trainables.solvers import logistic
@@ -24,6 +25,9 @@ class Linear(Head):
         needs_two_classes = True
         c: Positive = 10.0
         """The weight of each class's loss against the penalty on the classifier's weights. Lower regularises more."""
+        normalise: bool = False
+        """Whether each vector is scaled to length 1, as in RFS. Otherwise all are scaled alike, by the training
+        features' spread."""
 
     settings: Settings
     version = 2
@@ -38,7 +42,10 @@ class Linear(Head):
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = outputs.inputs
         _, way, shot, features = inputs.support.shape
-        typical_length = self.units.spread * features**0.5
+        typical_length: Tensor | float = self.units.spread * features**0.5
+        if self.settings.normalise:
+            inputs = inputs.each(directions)
+            typical_length = 1.0
         # The intercepts absorb the centre, and it speeds the fit. In float64, the mean of a constant is that constant.
         centre = inputs.class_mean(inputs.support).double().mean(1, keepdim=True).to(inputs.support)
 

@@ -32,15 +32,14 @@ class CrossEntropy(PretrainingLoss):
             )
 
     def forward(self, batch: ImageBatch) -> Tensor:
-        images = batch.images
-        labels = batch.labels
-        if self.settings.turned:
-            images, labels = self._with_some_turned(images, labels)
+        images, labels = self.with_some_turned(batch.images, batch.labels)
         return F.cross_entropy(self.classifier(batch.embed(images)), labels)
 
-    def _with_some_turned(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def with_some_turned(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """A batch is in random order, so its first images are as good as any."""
         turned = round(self.settings.turned * len(images))
+        if not turned:
+            return images, labels
         images = images.clone()
         labels = labels.clone()
         for turn in range(1, _TURNS):

@@ -46,6 +46,22 @@ CATALOGUE = {
         "cosine": "heads.cosine:CentredCosine",
         "linear": "heads.linear:Linear",
         "posterior": "heads.posterior:PosteriorHead",
+        "simpleshot": "heads.simpleshot:SimpleShot",
+        "baseline_pp": "heads.baseline_pp:BaselinePlusPlus",
+        "meta_baseline": "heads.meta_baseline:MetaBaseline",
+        "r2d2": "heads.r2d2:R2D2",
+        "metaoptnet": "heads.metaoptnet:MetaOptNet",
+        "feat": "heads.feat:Feat",
+        "dn4": "heads.dn4:DN4",
+        "frn": "heads.frn:FeatureReconstruction",
+        "anil": "heads.anil:Anil",
+        "maml": "heads.maml:Maml",
+        "finetune": "heads.finetune:FineTuning",
+        "soft_kmeans": "heads.soft_kmeans:SoftKMeans",
+        "bd_cspn": "heads.bd_cspn:BdCspn",
+        "laplacianshot": "heads.laplacianshot:LaplacianShot",
+        "tim": "heads.tim:Tim",
+        "pt_map": "heads.pt_map:PtMap",
     },
     "rejector": {
         "threshold": "rejectors.threshold:Threshold",
@@ -59,12 +75,18 @@ CATALOGUE = {
         "deep_svdd": "rejectors.deep_svdd:DeepSvdd",
         "openmax": "rejectors.openmax:OpenMax",
         "posterior": "rejectors.posterior:PosteriorRejector",
+        "knn": "rejectors.knn:NearestNeighbours",
+        "snatcher": "rejectors.snatcher:Snatcher",
+        "oslo": "rejectors.oslo:Oslo",
     },
     "loss": {
         "global_classifier": "losses.global_classifier:GlobalClassifier",
         "open_set_entropy": "losses.open_set_entropy:OpenSetEntropy",
     },
-    "pre-training loss": {"cross_entropy": "losses.cross_entropy:CrossEntropy"},
+    "pre-training loss": {
+        "cross_entropy": "losses.cross_entropy:CrossEntropy",
+        "cosine": "losses.cosine:CosineCrossEntropy",
+    },
 }
 
 

@@ -66,6 +66,11 @@ class Method(Settings):
         return "maps" if self.head.reads_maps else self.head.reads
 
     @property
+    def large_maps(self) -> bool:
+        """Whether the backbone is asked to keep its maps large for the head."""
+        return self.reads == "maps" and self.head.wants_large_maps and self.backbone.allows_large_maps
+
+    @property
     def transductive(self) -> bool:
         """Whether the score of a query may depend on the other queries of its episode."""
         return any(part.transductive for kind, part in self.parts() if kind != "loss")
@@ -190,6 +195,9 @@ class Method(Settings):
         reason = "reads images, and an augmenter makes vectors" if on_images else head.against_augmenters
         if self.augmenter and reason:
             raise ConfigError(f"the {head.type} head {reason}. Use protonet, matching or linear.", "augmenter")
+        if self.rejector and self.rejector.needs_head not in (None, head.type):
+            needed = self.rejector.needs_head
+            raise ConfigError(f"{self.rejector.type} runs the layers of {needed}. Add head: {needed}.", "rejector")
         return self
 
     @model_validator(mode="after")

@@ -59,7 +59,7 @@ class Model(nn.Module):
         self.branches = nn.ModuleDict()
 
         # The backbone keeps its maps large also while another head stands in for the one that will read them.
-        dimensions = replace(dimensions, maps=dimensions.maps or method.reads == "maps", head=method.head.type)
+        dimensions = replace(dimensions, maps=dimensions.maps or method.large_maps, head=method.head.type)
         dimensions = self._add_backbone(method.backbone, dimensions, seed, pretrained)
         dimensions = replace(dimensions, maps=self.reads == "maps")
         for slot, kind, settings in self._after_the_backbone(method):

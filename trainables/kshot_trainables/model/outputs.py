@@ -3,6 +3,7 @@
 E episodes, N known classes, K shots, Q queries, D features.
 """
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -78,6 +79,10 @@ class LazyOutputs:
     def compared(self) -> Inputs:
         return self._columns("maps") if "maps" in self._layout.widths else self.inputs
 
+    @property
+    def head(self) -> Part:
+        return self._parts["head"]
+
     def branch(self, part: Part) -> Inputs:
         slot = next(slot for slot, other in self._parts.items() if other is part)
         return self._columns(slot)
@@ -92,7 +97,7 @@ class LazyOutputs:
 
     @cached_property
     def logits(self) -> Tensor:
-        head = self._parts["head"]
+        head = self.head
         if "images" in self._layout.widths:
             backbone = self._parts["backbone"]
             assert isinstance(backbone, Backbone)
@@ -152,6 +157,10 @@ class _Copies:
     @cached_property
     def logits(self) -> Tensor:
         return self._outputs.logits.clone()
+
+    @cached_property
+    def head(self) -> Part:
+        return copy.deepcopy(self._outputs.head)
 
     def branch(self, part: Part) -> Inputs:
         return self._outputs.branch(part).copy()

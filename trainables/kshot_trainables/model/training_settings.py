@@ -3,10 +3,10 @@
 import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from kshot_trainables.core.optimisation import Optimisation, Optimiser
-from kshot_trainables.core.settings import Count, Positive, Settings, Way, listed, switch
+from kshot_trainables.core.settings import ConfigError, Count, Positive, Settings, Share, Way, listed, switch
 from kshot_trainables.core.tasks import Column, Test
 from kshot_trainables.core.transforms import Augmentation
 from kshot_trainables.model import catalogue
@@ -48,14 +48,25 @@ class Validation(Settings):
         return self.model_copy(update={"maximize": maximize, "query": query})
 
 
+class Distillation(Settings):
+    """Pre-training again from a new random start, with the backbone and classifier before as the teacher."""
+
+    generations: Annotated[Count, Field(le=20)] = 1
+    """The number of students, each taught by the one before. Each takes a third longer than the first pre-training."""
+    share: Share = 0.5
+    """The share of the loss that is the divergence from the teacher. The rest is the cross-entropy of the labels."""
+    temperature: Positive = 4.0
+    """Both networks' logits are divided by this before they are compared."""
+
+
 class Pretraining(Optimiser):
     """Training on plain batches of all training classes, before any episode."""
 
     trains_a_backbone: ClassVar[bool] = True
 
     loss: Annotated[SerializeAsAny[PartSettings], catalogue.named("pre-training loss")] = "cross_entropy"  # type: ignore[assignment]
-    """What pre-training minimises: `cross_entropy` over all training classes, or a loss of your own that sees the
-    images."""
+    """What pre-training minimises: `cross_entropy` over all training classes, the same with a `cosine` classifier,
+    or a loss of your own that sees the images."""
     epochs: Positive = 30
     """The number of passes over the training images. It may be a fraction."""
     batch: Way = 128
@@ -71,6 +82,22 @@ class Pretraining(Optimiser):
     validation: Annotated[Validation | None, BeforeValidator(switch)] = None
     """`true`, or settings, scores checkpoints with ProtoNet on the validation classes, and keeps the best. Otherwise
     the last is kept."""
+    distillation: Annotated[Distillation | None, BeforeValidator(switch)] = None
+    """`true`, or settings, then pre-trains a new backbone that also imitates the first, as RFS does."""
+
+    @model_validator(mode="after")
+    def _the_teacher_has_logits(self) -> Self:
+        if self.distillation and self.loss.type != "cross_entropy":
+            message = f"this needs the classifier of cross_entropy, and the loss is {self.loss.type}. Remove one."
+            raise ConfigError(message, "distillation")
+        return self
+
+    def of_the_teacher(self) -> Self:
+        """With one generation of distillation less."""
+        assert self.distillation
+        generations = self.distillation.generations - 1
+        earlier = self.distillation.model_copy(update={"generations": generations}) if generations else None
+        return self.model_copy(update={"distillation": earlier})
 
     def steps(self, images: int) -> int:
         """The number of optimiser steps, for a training split of this many images."""
@@ -82,8 +109,9 @@ class Pretraining(Optimiser):
         return sum(side**2 for side in sides) / len(sides)
 
     def content(self) -> dict[str, Any]:
-        """What stands for these settings in the cache keys, with the loss's code and files."""
-        return self.document() | {"loss": [self.loss.content(), catalogue.version("pre-training loss", self.loss.type)]}
+        """What stands for these settings in the cache keys, with the loss's code and files. A student has its own."""
+        settings = self.model_dump(mode="json", exclude={"distillation"})
+        return settings | {"loss": [self.loss.content(), catalogue.version("pre-training loss", self.loss.type)]}
 
 
 class Train(Optimisation):
@@ -96,6 +124,8 @@ class Train(Optimisation):
     shots."""
     query: Count = 15
     """The query images of each class."""
+    episodes_per_step: Count = 1
+    """The optimiser takes one step for the mean loss of this many episodes. `episodes` must be a multiple of it."""
     classes: Literal["train", "train+val"] = "train"
     """`train+val` trains on the validation classes too. The number of steps then comes from a run on `train` alone,
     and thresholds from training episodes."""
@@ -107,9 +137,17 @@ class Train(Optimisation):
     validation: Validation = Validation()
     """How the checkpoint that is tested is chosen."""
 
+    @model_validator(mode="after")
+    def _no_step_is_short_of_episodes(self) -> Self:
+        if self.episodes % self.episodes_per_step:
+            message = f"{self.episodes} episodes cannot be divided into steps of {self.episodes_per_step}. Change one."
+            raise ConfigError(message, "episodes_per_step")
+        return self
+
     def checkpoints(self) -> list[int]:
-        """The evenly spaced steps at which the model is validated, ending with the last."""
-        return self.validation.checkpoints(self.episodes)
+        """The evenly spaced numbers of episodes after which the model is validated, ending with all."""
+        steps = self.validation.checkpoints(self.episodes // self.episodes_per_step)
+        return [step * self.episodes_per_step for step in steps]
 
     @property
     def chooses(self) -> bool:

@@ -21,7 +21,7 @@ _A_MULTIPLICATION = 2.5e-11
 _ANY_STEP = 1e-3
 _PIXELS_IN_A_PAIR = 0.25
 _STEPS_IN_A_CLOSED_FORM = 100
-_STEPS_OF_ADAPTATION = 5  # a guess, for a head that reads images
+_STEPS_OF_ADAPTATION = 5  # a guess, for a user's head that reads images
 _ROWS_IN_A_CALIBRATION = 500_000
 _BYTES_IN_AN_IDLE_WORKER = 2**30
 _MAP_VALUES_IN_A_PIXEL = 4
@@ -51,14 +51,23 @@ def _pixels(job: Job, images: int) -> float:
 def _pairs(job: Job, shape: Shape) -> float:
     """A head that reads maps runs a network on each pair of a query and a class."""
     pairs = shape.way * (shape.way + shape.unknown) * shape.query
-    return pairs * job.data.image_size**2 * _PIXELS_IN_A_PAIR if job.method.head.reads_maps else 0
+    return pairs * job.data.image_size**2 * _PIXELS_IN_A_PAIR * _share_of_large_maps(job)
+
+
+def _share_of_large_maps(job: Job) -> float:
+    """The size of the maps that the head reads. Without Conv64's last two pools they are largest."""
+    if job.method.reads != "maps":
+        return 0
+    return 1 if job.method.large_maps else 1 / 4
 
 
 def _adapting(job: Job, shape: Shape) -> float:
     """A head that reads images trains the backbone on the support, and then runs it on the queries. In pixels."""
     if job.method.reads != "images":
         return 0
-    return _pixels(job, _images(shape) + _STEPS_OF_ADAPTATION * shape.way * shape.shot)
+    head = job.method.head
+    steps = _STEPS_OF_ADAPTATION if head.user_classes else getattr(head, "steps", _STEPS_OF_ADAPTATION)
+    return _pixels(job, _images(shape) + steps * shape.way * shape.shot)
 
 
 def step(job: Job) -> float:
@@ -106,7 +115,8 @@ def memory_needs(job: Job) -> MemoryNeeds:
 
 def _width(job: Job) -> float:
     """Of an image's embedding."""
-    values_in_a_pixel = {"vectors": 0, "maps": _MAP_VALUES_IN_A_PIXEL, "images": job.data.channels}
+    maps = _MAP_VALUES_IN_A_PIXEL * _share_of_large_maps(job)
+    values_in_a_pixel = {"vectors": 0, "maps": maps, "images": job.data.channels}
     return _features(job) + values_in_a_pixel[job.method.reads] * job.data.image_size**2
 
 

@@ -5,6 +5,7 @@ With more, a change would repeat work that it does not touch.
 """
 
 from functools import cached_property
+from typing import Any
 
 from kshot_trainables.core import episodes, optimisation, plugins, transforms
 from kshot_trainables.core.files import digest
@@ -55,7 +56,7 @@ class Job(Settings):
             self.data.channels,
             self.data.image_size,
             split.classes,
-            maps=self.method.head.reads_maps,
+            maps=self.method.large_maps,
             many_shots=self.data.groups.many + 1 if self.data.groups else 0,
             superclasses=self.superclasses,
             images=split.images,
@@ -83,8 +84,19 @@ class Job(Settings):
         """For training on train plus validation: the job on train alone, which finds the number of steps."""
         if self.method.train.classes == "train":
             return None
+        return self._with_train(classes="train")
+
+    @cached_property
+    def teacher(self) -> "Job | None":
+        """For distillation: the job whose pre-training is the generation before."""
+        pretrain = self.method.train.pretrain
+        if pretrain is None or pretrain.distillation is None:
+            return None
+        return self._with_train(pretrain=pretrain.of_the_teacher())
+
+    def _with_train(self, **changes: Any) -> "Job":
         fields = {name: getattr(self, name) for name in Job.model_fields}
-        return Job(**fields | {"method": self.method.with_train(classes="train")})
+        return Job(**fields | {"method": self.method.with_train(**changes)})
 
     @property
     def validates_pretraining(self) -> bool:
@@ -126,6 +138,8 @@ class Job(Settings):
         pretrain = self.method.train.pretrain
         if pretrain is None:
             return None
+        if self.teacher and pretrain.distillation:
+            return digest("distil", self.teacher.pretraining_key, pretrain.distillation.document())
         validation: object = None
         if self.pilot and pretrain.validation:
             validation = self.pilot.pretraining_key
@@ -196,7 +210,9 @@ class Job(Settings):
         keys = {self.training_key}
         if self.pretraining_key:
             keys.add(self.pretraining_key)
-        return keys | self.pilot.backbone_keys if self.pilot else keys
+        for earlier in filter(None, (self.pilot, self.teacher)):
+            keys |= earlier.backbone_keys
+        return keys
 
     # What the keys are made of.
 
@@ -209,7 +225,7 @@ class Job(Settings):
 
     def _start(self, as_trained: Method) -> object:
         """What decides the backbone before any training."""
-        return STAGE_FORMAT, self.machine.document(), self.seed, _parts(as_trained)[0], self.method.head.reads_maps
+        return STAGE_FORMAT, self.machine.document(), self.seed, _parts(as_trained)[0], self.method.large_maps
 
     @property
     def _learning(self) -> object:

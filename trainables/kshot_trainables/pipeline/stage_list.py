@@ -29,7 +29,7 @@ class Stage:
     is_kept: bool = True  # whether the cache keeps its output
     split: SplitName | None = None  # of an embed stage
     test: AnyTest | None = None  # of an evaluate stage
-    of_the_pilot: bool = False  # whether it belongs to `job.pilot`
+    earlier_job: Job | None = None  # the job's pilot or teacher, if the stage belongs to one of those
 
     def path(self, cache: StageCache) -> Path:
         if self.kind == "embed":
@@ -92,17 +92,25 @@ def total_cost(job: Job) -> float:
     return sum(stage.cost for stage in to_compute(all_goals(job)))
 
 
-def _training(job: Job, step: int, *, of_the_pilot: bool = False) -> tuple[Stage, ...]:
+def _training(job: Job, step: int, *, is_earlier: bool = False) -> tuple[Stage, ...]:
     """The train stage, unless the method has nothing to train."""
     if not job.method.trains:
         return ()
     parents: tuple[Stage, ...] = ()
     if job.pilot:
-        parents += _training(job.pilot, step, of_the_pilot=True)
-    if job.pretraining_key:
-        parents += (Stage("pretrain", job.pretraining_key, cost.pretraining(job), of_the_pilot=of_the_pilot),)
+        parents += _training(job.pilot, step, is_earlier=True)
+    parents += _pretraining(job, is_earlier=is_earlier)
     start = max((earlier for earlier in job.steps if earlier < step), default=0)
-    return (Stage("train", job.train_key(step), cost.training(job, start, step), parents, of_the_pilot=of_the_pilot),)
+    work = cost.training(job, start, step)
+    return (Stage("train", job.train_key(step), work, parents, earlier_job=job if is_earlier else None),)
+
+
+def _pretraining(job: Job, *, is_earlier: bool) -> tuple[Stage, ...]:
+    if not job.pretraining_key:
+        return ()
+    parents = _pretraining(job.teacher, is_earlier=True) if job.teacher else ()
+    work = cost.pretraining(job)
+    return (Stage("pretrain", job.pretraining_key, work, parents, earlier_job=job if is_earlier else None),)
 
 
 def _embedding(job: Job, step: int, split: SplitName, trained: tuple[Stage, ...]) -> Stage:

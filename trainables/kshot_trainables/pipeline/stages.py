@@ -19,6 +19,7 @@ from kshot_trainables.evaluation.illustration import illustrate
 from kshot_trainables.metrics import Predictions
 from kshot_trainables.model import state_checks
 from kshot_trainables.model.model import Model
+from kshot_trainables.model.pretraining import PretrainingModel, backbone_weights
 from kshot_trainables.pipeline import cost
 from kshot_trainables.pipeline.feature_tables import FeatureTables
 from kshot_trainables.pipeline.job import Job
@@ -62,7 +63,7 @@ class Stages:
 
         The last stage, the thresholds, is left to `thresholds.for_predicting`, since a run survives its failure.
         """
-        stages = self._pilot() if stage.of_the_pilot else self
+        stages = self._of(stage.earlier_job) if stage.earlier_job else self
         match stage.kind:
             case "pretrain":
                 yield from stages._pretrained()
@@ -75,9 +76,8 @@ class Stages:
             case "evaluate" if stage.test:
                 yield from self.evaluated(stage.test)
 
-    def _pilot(self) -> "Stages":
-        assert self.job.pilot
-        return Stages(self.job.pilot, self.cache, self.step)
+    def _of(self, earlier_job: Job) -> "Stages":
+        return Stages(earlier_job, self.cache, self.step)
 
     def trained(self) -> Working[Stored]:
         """Read once, so that all later stages have the same weights."""
@@ -92,10 +92,10 @@ class Stages:
             return stored
         until = self.step
         if job.pilot:
-            until = (yield from self._pilot().trained()).notes["chosen_episode"]
+            until = (yield from self._of(job.pilot).trained()).notes["chosen_episode"]
         pretrained = yield from self._pretrained()
         if not self.trainer:
-            start = pretrained.tensors if pretrained else None
+            start = backbone_weights(pretrained.tensors) if pretrained else None
             images = self._training_images()
             self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, start)
         guard = state_checks.Training(self.trainer.model, job.method.shape)
@@ -123,13 +123,19 @@ class Stages:
             return None
         if stored := self.cache.read("pretrain", key):
             return stored
-        of_the_pilot = (yield from self._pilot()._pretrained()) if job.pilot and job.validates_pretraining else None
+        of_the_pilot = None
+        if job.pilot and job.validates_pretraining:
+            of_the_pilot = yield from self._of(job.pilot)._pretrained()
         share = of_the_pilot.notes["chosen_share"] if of_the_pilot else 1.0
-        trainer = Trainer.on_batches(job.method, job.dimensions, job.machine, job.seed, *self._training_images())
+        of_the_teacher = (yield from self._of(job.teacher)._pretrained()) if job.teacher else None
+        teacher = of_the_teacher.tensors if of_the_teacher else None
+        images = self._training_images()
+        trainer = Trainer.on_batches(job.method, job.dimensions, job.machine, job.seed, *images, teacher)
         steps = trainer.loop.steps
         history = yield from self._advance(trainer, key, round(share * steps), cost.pretraining_steps(job) / steps)
         trainer.model.load_weights("joint", history.best_weights)
-        weights = trainer.model.backbone.state_dict()
+        assert isinstance(trainer.model, PretrainingModel)
+        weights = trainer.model.stored()
         curves = history.curves()
         if of_the_pilot:
             curves["validation"] = of_the_pilot.notes["curves"]["validation"]

@@ -20,6 +20,7 @@ from kshot_trainables.evaluation.embedding import embed
 from kshot_trainables.evaluation.episodic import evaluate
 from kshot_trainables.layers.block import PooledBlock
 from kshot_trainables.model import starts
+from kshot_trainables.model.distillation import Student
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Embed, Model
 from kshot_trainables.model.pretraining import PretrainingModel
@@ -72,13 +73,12 @@ class Selection:
     settings: Validation
     images: Rows
     seed: int
+    checkpoints: list[int]
     from_the_start: bool = False  # whether the weights before the first step are validated too
 
-    def steps(self, last: int) -> list[int]:
-        steps = set(self.settings.checkpoints(last))
-        if self.from_the_start:
-            steps.add(0)
-        return sorted(steps)
+    @property
+    def steps(self) -> list[int]:
+        return sorted({0, *self.checkpoints}) if self.from_the_start else self.checkpoints
 
 
 def _starts_trained(method: Method, dimensions: Dimensions) -> bool:
@@ -125,12 +125,13 @@ class Trainer:
         augmentation: Augmentation,
         selection: Selection | None = None,
         sizes: Sequence[int] = (),
+        episodes_per_step: int = 1,
     ) -> None:
         self.model = model
         self.machine = machine
         self.images = images
         self.selection = selection
-        self.loop = Loop(model, optimiser, steps, sampler, hidden=(model.backbone, model.branches))
+        self.loop = Loop(model, optimiser, steps, sampler, (model.backbone, model.branches), episodes_per_step)
         self.sizes = sizes or [images.values.shape[1]]
         self.side = self.sizes[0]
         self.history = History(first_choice=1 if _has_random_parts(model) else 0)
@@ -182,10 +183,22 @@ class Trainer:
         sampler = Sampler(images.counts, method.shape, randomness.stream("train", seed), fewest=0)
         selection = None
         if validation_images:
-            selection = Selection(train.validation, validation_images, seed, _starts_trained(method, dimensions))
-            if len(selection.steps(train.episodes)) == 1:  # with no choice, the validation images are not embedded
+            starts_trained = _starts_trained(method, dimensions)
+            selection = Selection(train.validation, validation_images, seed, train.checkpoints(), starts_trained)
+            if len(selection.steps) == 1:  # with no choice, the validation images are not embedded
                 selection = None
-        return cls(model, machine, images, sampler, train, train.episodes, train.augment, selection)
+        return cls(
+            model,
+            machine,
+            images,
+            sampler,
+            train,
+            train.episodes,
+            train.augment,
+            selection,
+            (),
+            train.episodes_per_step,
+        )
 
     @classmethod
     def on_batches(
@@ -196,17 +209,29 @@ class Trainer:
         seed: int,
         images: Rows,
         validation_images: Rows | None = None,
+        teacher: dict[str, Tensor] | None = None,
     ) -> Self:
-        """Pre-train a method's backbone on plain batches. The arguments are those of `on_episodes`."""
+        """Pre-train a method's backbone on plain batches. For distillation, `teacher` is the generation before.
+
+        The other arguments are those of `on_episodes`.
+        """
         pretrain = method.train.pretrain
         assert pretrain
-        model = PretrainingModel(method, dimensions, seed, machine.torch_device)
-        sampler = BatchSampler(images.counts, pretrain.batch, randomness.stream("pretrain", seed))
+        model: PretrainingModel
+        own_seed = seed
+        if pretrain.distillation:
+            assert teacher
+            own_seed = randomness.stream("student", seed, pretrain.distillation.generations)
+            model = Student(method, dimensions, own_seed, machine, teacher)
+        else:
+            model = PretrainingModel(method, dimensions, seed, machine.torch_device)
+        sampler = BatchSampler(images.counts, pretrain.batch, randomness.stream("pretrain", own_seed))
+        steps = pretrain.steps(len(images.values))
         selection = None
         if validation_images and pretrain.validation:
             starts_trained = starts.comes_with_weights(model.backbone.settings, dimensions)
-            selection = Selection(pretrain.validation, validation_images, seed, starts_trained)
-        steps = pretrain.steps(len(images.values))
+            checkpoints = pretrain.validation.checkpoints(steps)
+            selection = Selection(pretrain.validation, validation_images, seed, checkpoints, starts_trained)
         return cls(model, machine, images, sampler, pretrain, steps, pretrain.augment, selection, pretrain.sizes)
 
     @property
@@ -218,8 +243,9 @@ class Trainer:
 
         Yields the number of steps in each block, and 0 after each validation.
         """
-        block = max(1, _PIXELS_IN_A_BLOCK[self.machine.device] // self.pixels_in_a_step)
-        points = self.selection.steps(self.loop.steps)[len(self.history.validation) :] if self.selection else [until]
+        size = self.loop.episodes_per_step
+        block = size * max(1, _PIXELS_IN_A_BLOCK[self.machine.device] // (size * self.pixels_in_a_step))
+        points = self.selection.steps[len(self.history.validation) :] if self.selection else [until]
         for point in points:
             if point > until:
                 break

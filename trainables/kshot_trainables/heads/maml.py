@@ -1,0 +1,68 @@
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from kshot_trainables.core.settings import Positive
+from kshot_trainables.modules import support_norm
+from kshot_trainables.modules.inner_loop import InnerLoopSettings
+from kshot_trainables.parts import Head, HeadSettings, ImageEpisode, Reads, WeightedSettings
+
+
+class Maml(Head):
+    """MAML: weights from which a few gradient steps on the support give a good classifier (Finn et al. 2017).
+
+    The steps move the whole backbone and a linear classifier. Training minimises the queries' loss after them. The
+    paper takes the mean over several episodes for each update, which `train.episodes_per_step` does.
+
+    Paper: Finn et al. (2017), "Model-Agnostic Meta-Learning for Fast Adaptation of Deep Networks".
+    https://arxiv.org/abs/1703.03400
+    """
+
+    class Settings(InnerLoopSettings, HeadSettings, WeightedSettings):
+        reads: ClassVar[Reads] = "images"
+        needs_two_classes = True
+        lr: Positive = 0.01
+        """The backbone's learning rate in the steps on the support."""
+        batch_norm: Literal["support", "running"] = "support"
+        """Whether BatchNorm uses the statistics of the `support`, or its `running` ones. The paper's code uses those
+        of the queries, which is transductive."""
+
+    settings: Settings
+
+    def forward(self, episode: ImageEpisode) -> Tensor:  # type: ignore[override]
+        if self.settings.batch_norm == "support":
+            support_norm.use_whole_batches(episode.backbone)
+        weights, classifier = self._adapted(episode)
+        with torch.set_grad_enabled(self.training):
+            return self._query_features(episode, weights) @ classifier.T
+
+    def _adapted(self, episode: ImageEpisode) -> tuple[dict[str, Tensor], Tensor]:
+        """The backbone's weights and the classifier after the steps, as functions of the weights before them."""
+        second_order = self.training and self.settings.order == 2
+        weights: dict[str, Tensor] = dict(episode.backbone.named_parameters())
+        features = episode.backbone(episode.support)
+        rate = self.settings.classifier_rate(features.square().sum(1).mean())
+        classifier = features.new_zeros(episode.way, features.shape[1], requires_grad=True)
+        for step in range(self.settings.steps_in(training=self.training)):
+            if step > 1:
+                features = functional_call(episode.backbone, weights, episode.support)
+            # While the classifier is zero, no gradient reaches the backbone.
+            moving = {name: value for name, value in weights.items() if step and value.requires_grad}
+            loss = F.cross_entropy(features @ classifier.T, episode.labels)
+            for_the_classifier, *gradients = torch.autograd.grad(
+                loss, [classifier, *moving.values()], create_graph=second_order, materialize_grads=True
+            )
+            classifier = classifier - rate * for_the_classifier
+            for (name, value), gradient in zip(moving.items(), gradients, strict=True):
+                weights[name] = value - self.settings.lr * gradient
+        return weights, classifier
+
+    def _query_features(self, episode: ImageEpisode, weights: dict[str, Tensor]) -> Tensor:
+        if self.settings.batch_norm == "running":
+            return functional_call(episode.backbone, weights, episode.query)
+        examples = len(episode.support)
+        support_norm.use_first_images(episode.backbone, examples)
+        return functional_call(episode.backbone, weights, torch.cat([episode.support, episode.query]))[examples:]

@@ -1,0 +1,32 @@
+"""What MAML and ANIL share: a few steps of gradient descent on the support, with a linear classifier from zero.
+
+A learned start would tie each row of the classifier to a place in the episode. From zero, one model serves any number
+of classes in any order, and scores no worse (Kao et al. 2022).
+"""
+
+from typing import Literal
+
+from torch import Tensor
+
+from kshot_trainables.core.settings import Count, Positive
+from kshot_trainables.modules.distances import TINY
+from kshot_trainables.parts import PartSettings
+
+
+class InnerLoopSettings(PartSettings):
+    steps: Count = 5
+    """The number of steps on the support in training."""
+    test_steps: Count = 10
+    """The number of steps on the support in tests and predictions."""
+    classifier_lr: Positive = 8.0
+    """The classifier's learning rate, times the mean squared length of the support's features. 8 is the papers' 0.01
+    on their 800 features, and suits any backbone."""
+    order: Literal[1, 2] = 2
+    """With 2, training differentiates through the steps. With 1, it takes their gradients to be constants."""
+
+    def steps_in(self, *, training: bool) -> int:
+        return self.steps if training else self.test_steps
+
+    def classifier_rate(self, mean_squared_length: Tensor) -> Tensor:
+        rate = self.classifier_lr / mean_squared_length.where(mean_squared_length > TINY**0.5, 1)
+        return rate if self.order == 2 else rate.detach()
