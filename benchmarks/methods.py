@@ -4,7 +4,7 @@
 
 The usual test is 1,000 5-way 5-shot episodes of 1,600 features. The others have a shape that nothing was tuned to,
 7-way 3-shot with 576 features, and then a tenth of the episodes, ten times as many, ten times the ways, or ten times
-the shots. A rejector's episodes are open-set. RelationNet has a hundredth of each number of episodes. The features are
+the shots. A rejector's episodes are open-set. Heads on maps or images have fewer episodes. The features are
 random, and a part is fitted only if that changes its speed.
 """
 
@@ -17,7 +17,7 @@ from kshot_trainables.core import hardware
 from kshot_trainables.core.episodes import Rows
 from kshot_trainables.core.tasks import Test
 from kshot_trainables.evaluation import episodic
-from kshot_trainables.model.catalogue import CATALOGUE
+from kshot_trainables.model.catalogue import CATALOGUE, settings_of
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Model
 from kshot_trainables.parts import Dimensions
@@ -46,14 +46,16 @@ def milliseconds(kind: str, name: str, image_size: int, way: int, shot: int, epi
     part = {"type": name}
     if kind == "augmenter":
         part |= ONE_STEP
-    method = Method.model_validate({kind: part})
+    needed_head = getattr(settings_of(kind, name), "needs_head", None)
+    method = Method.model_validate({kind: part} | ({"head": needed_head} if needed_head else {}))
     model = Model(method, Dimensions(3, image_size, 64), 0, torch.device("cpu"))
+    model.autocast = hardware.Machine.choose("cpu", "auto").autocast
     task = "open_set" if kind == "rejector" else "closed_set"
     classes = max(20, 2 * way)
     images = 12_000 // classes
-    if method.head.reads_maps:  # maps are far larger and slower than vectors
+    if method.reads != "vectors":  # maps and images are far larger and slower
         images = 50
-        episodes = max(1, episodes // 100)
+        episodes = max(1, episodes // (1000 if method.large_maps or method.reads == "images" else 10))
     rows = features(model.width, classes, images)
     if kind == "augmenter" or name == "linear":
         fitting.fit(model, features(model.width, 64, 40), rows, method.shape, 0)

@@ -27,7 +27,7 @@ Shapes: E episodes, N known classes, K shots, Q queries, D features, and B image
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self, get_args
@@ -58,6 +58,7 @@ from kshot_trainables.weights import loading, normalisation, weight_files
 
 Reads = Literal["vectors", "maps", "images"]
 Calibration = Literal["none", "validation", "training"]
+Autocast = Callable[[], AbstractContextManager[Any]]
 
 
 # What a part is given.
@@ -130,6 +131,7 @@ class ImageEpisode:
         way: The number of classes, N.
         backbone: A copy of the backbone for this episode alone, in evaluation mode, whose weights all take gradients.
             `backbone(images)` gives vectors [B, D].
+        autocast: Within `with episode.autocast():` the backbone runs in the study's precision, and outside in float32.
     """
 
     support: Tensor
@@ -137,6 +139,7 @@ class ImageEpisode:
     query: Tensor
     way: int
     backbone: "Backbone"
+    autocast: Autocast = nullcontext
 
 
 @dataclass(frozen=True)

@@ -25,4 +25,4 @@ class BdCspn(NormalisingPart, Head):
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self.normaliser(outputs.inputs)
-        return inputs.query @ directions(rectified_prototypes(inputs)).mT / self.settings.temperature
+        return (directions(rectified_prototypes(inputs)) @ inputs.query.mT).mT / self.settings.temperature

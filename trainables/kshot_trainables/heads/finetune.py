@@ -34,17 +34,21 @@ class FineTuning(Head):
 
     settings: Settings
 
-    def forward(self, episode: ImageEpisode) -> Tensor:  # type: ignore[override]
-        backbone = episode.backbone
+    def forward(self, episode: ImageEpisode) -> Tensor:
+        def embed(images: Tensor) -> Tensor:
+            with episode.autocast():
+                vectors = episode.backbone(images)
+            return directions(vectors.to(images.dtype))
+
         support = episode.support.split(_IMAGES_IN_A_BATCH)
         with torch.no_grad():
-            features = torch.cat([directions(backbone(images)) for images in support])
+            features = torch.cat([embed(images) for images in support])
             classifier = nn.Parameter(directions(F.one_hot(episode.labels, episode.way).T.to(features) @ features))
 
         def logits(images: Tensor) -> Tensor:
-            return self.settings.scale * directions(backbone(images)) @ directions(classifier).T
+            return self.settings.scale * embed(images) @ directions(classifier).T
 
-        learning = nn.ModuleList([backbone, nn.ParameterList([classifier])])
+        learning = nn.ModuleList([episode.backbone, nn.ParameterList([classifier])])
         optimiser = FusedOptimiser(learning, "adam", momentum=0.9, weight_decay=0.0)
         for _ in range(self.settings.steps):
             optimiser.zero_grad()

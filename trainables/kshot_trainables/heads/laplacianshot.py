@@ -2,9 +2,10 @@ import torch
 from torch import Tensor
 
 from kshot_trainables.core.settings import Count, NonNegative
-from kshot_trainables.modules.distances import squared_distances
+from kshot_trainables.modules.distances import squared_distances_of_directions
 from kshot_trainables.modules.normaliser import NormalisingPart, TransductiveHeadSettings
 from kshot_trainables.modules.rectification import rectified_prototypes
+from kshot_trainables.modules.span import class_means
 from kshot_trainables.parts import Head, Outputs
 
 _QUERIES_IN_A_BATCH = 1024  # a prediction may have very many
@@ -31,24 +32,25 @@ class LaplacianShot(NormalisingPart, Head):
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self.normaliser(outputs.inputs)
-        prototypes = rectified_prototypes(inputs) if self.settings.rectify else inputs.class_mean(inputs.support)
-        nearness = -squared_distances(inputs.query, prototypes)
+        prototypes = rectified_prototypes(inputs) if self.settings.rectify else class_means(inputs)
+        # [E, N, Q], since a softmax over a short last axis is several times slower.
+        nearness = -squared_distances_of_directions(inputs.query, prototypes).mT.contiguous()
         neighbours = _nearest_others(inputs.query, self.settings.neighbours)
-        rows = neighbours.flatten(1)[..., None].expand(-1, -1, nearness.shape[2])
+        columns = neighbours.flatten(1)[:, None].expand(-1, nearness.shape[1], -1)
         logits = nearness
         for _ in range(self.settings.rounds):
-            votes = logits.softmax(2).gather(1, rows).unflatten(1, neighbours.shape[1:]).sum(2)
+            votes = logits.softmax(1).gather(2, columns).unflatten(2, neighbours.shape[1:]).sum(2)
             logits = nearness + self.settings.smoothness * votes
-        return logits
+        return logits.mT
 
 
 @torch.no_grad()
 def _nearest_others(query: Tensor, count: int) -> Tensor:
-    """[E, Q, count]: the places of each query's nearest other queries, which all have length 1."""
+    """[E, count, Q]: the places of each query's nearest other queries, which all have length 1."""
     count = min(count, query.shape[1] - 1)
     found = []
     for number, some in enumerate(query.split(_QUERIES_IN_A_BATCH, 1)):
         cosines = some @ query.mT
         cosines.diagonal(number * _QUERIES_IN_A_BATCH, 1, 2).fill_(-torch.inf)
         found.append(cosines.topk(count).indices)
-    return torch.cat(found, 1)
+    return torch.cat(found, 1).mT

@@ -32,7 +32,7 @@ class Maml(Head):
 
     settings: Settings
 
-    def forward(self, episode: ImageEpisode) -> Tensor:  # type: ignore[override]
+    def forward(self, episode: ImageEpisode) -> Tensor:
         if self.settings.batch_norm == "support":
             support_norm.use_whole_batches(episode.backbone)
         weights, classifier = self._adapted(episode)
@@ -42,27 +42,35 @@ class Maml(Head):
     def _adapted(self, episode: ImageEpisode) -> tuple[dict[str, Tensor], Tensor]:
         """The backbone's weights and the classifier after the steps, as functions of the weights before them."""
         second_order = self.training and self.settings.order == 2
-        weights: dict[str, Tensor] = dict(episode.backbone.named_parameters())
-        features = episode.backbone(episode.support)
-        rate = self.settings.classifier_rate(features.square().sum(1).mean())
-        classifier = features.new_zeros(episode.way, features.shape[1], requires_grad=True)
-        for step in range(self.settings.steps_in(training=self.training)):
-            if step > 1:
-                features = functional_call(episode.backbone, weights, episode.support)
-            # While the classifier is zero, no gradient reaches the backbone.
-            moving = {name: value for name, value in weights.items() if step and value.requires_grad}
+        with torch.set_grad_enabled(second_order):
+            # The first step leaves the backbone as it is, since no gradient passes a classifier of zeros.
+            features = _features(episode, {}, episode.support)
+            rate = self.settings.classifier_rate(features.square().sum(1).mean())
+            errors = 1 / episode.way - F.one_hot(episode.labels, episode.way).to(features)
+            classifier = -rate * errors.T @ features / len(features)
+        classifier.requires_grad_()
+        # Copies, or the next gradient would also run through the classifier's first step.
+        weights = {name: value.clone() for name, value in episode.backbone.named_parameters()}
+        for _ in range(self.settings.steps_in(training=self.training) - 1):
+            features = _features(episode, weights, episode.support)
             loss = F.cross_entropy(features @ classifier.T, episode.labels)
             for_the_classifier, *gradients = torch.autograd.grad(
-                loss, [classifier, *moving.values()], create_graph=second_order, materialize_grads=True
+                loss, [classifier, *weights.values()], create_graph=second_order, materialize_grads=True
             )
             classifier = classifier - rate * for_the_classifier
-            for (name, value), gradient in zip(moving.items(), gradients, strict=True):
-                weights[name] = value - self.settings.lr * gradient
+            for name, gradient in zip(weights, gradients, strict=True):
+                weights[name] = weights[name] - self.settings.lr * gradient
         return weights, classifier
 
     def _query_features(self, episode: ImageEpisode, weights: dict[str, Tensor]) -> Tensor:
         if self.settings.batch_norm == "running":
-            return functional_call(episode.backbone, weights, episode.query)
+            return _features(episode, weights, episode.query)
         examples = len(episode.support)
         support_norm.use_first_images(episode.backbone, examples)
-        return functional_call(episode.backbone, weights, torch.cat([episode.support, episode.query]))[examples:]
+        return _features(episode, weights, torch.cat([episode.support, episode.query]))[examples:]
+
+
+def _features(episode: ImageEpisode, weights: dict[str, Tensor], images: Tensor) -> Tensor:
+    """From the backbone with these weights in place of its own."""
+    with episode.autocast():
+        return functional_call(episode.backbone, weights, images).to(images.dtype)

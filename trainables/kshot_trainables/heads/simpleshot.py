@@ -3,8 +3,9 @@ from typing import ClassVar, Literal
 from torch import Tensor
 
 from kshot_trainables.core.settings import Positive
-from kshot_trainables.modules.distances import squared_distances
+from kshot_trainables.modules.distances import squared_distances_of_directions
 from kshot_trainables.modules.normaliser import CentringSettings, NormalisingPart
+from kshot_trainables.modules.span import class_means
 from kshot_trainables.parts import Head, HeadSettings, Outputs
 
 
@@ -28,4 +29,4 @@ class SimpleShot(NormalisingPart, Head):
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self.normaliser(outputs.inputs)
-        return -squared_distances(inputs.query, inputs.class_mean(inputs.support)) / self.settings.temperature
+        return -squared_distances_of_directions(inputs.query, class_means(inputs)) / self.settings.temperature

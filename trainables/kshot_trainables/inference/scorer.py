@@ -104,6 +104,7 @@ class Scorer:
     @torch.no_grad()
     def scores(self, support: Inputs, queries: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's logit [Q, N], and the rejector's score [Q] or, without one, the best logit."""
+        self.model.autocast = self.machine.autocast
         outputs = self.model.eval()(replace(support, query=queries[None]))
         with randomness.seeded(randomness.stream("scores"), queries.device):
             if self.method.rejector:

@@ -16,7 +16,7 @@ from kshot_trainables.core import randomness
 from kshot_trainables.core.episodes import Inputs
 from kshot_trainables.core.tracebacks import FaultyPart
 from kshot_trainables.model.output_checks import reaches, require_shape
-from kshot_trainables.parts import Backbone, ImageEpisode, Part
+from kshot_trainables.parts import Autocast, Backbone, ImageEpisode, Part
 
 P = TypeVar("P", bound=Part)
 
@@ -34,7 +34,9 @@ def _as_images(columns: Tensor, image_shape: tuple[int, int, int]) -> Tensor:
     return (columns.detach() / WHITE).view(-1, height, width, channels).permute(0, 3, 1, 2)
 
 
-def logits(head: Part, backbone: Backbone, pixels: Inputs, image_shape: tuple[int, int, int]) -> Tensor:
+def logits(
+    head: Part, backbone: Backbone, pixels: Inputs, image_shape: tuple[int, int, int], autocast: Autocast
+) -> Tensor:
     """The head's logits [E, Q, N] for episodes whose rows are `as_columns` of their images."""
     of_each_episode = []
     for support, mask, query in zip(pixels.support, pixels.mask, pixels.query, strict=True):
@@ -44,6 +46,7 @@ def logits(head: Part, backbone: Backbone, pixels: Inputs, image_shape: tuple[in
             query=_as_images(query, image_shape),
             way=len(mask),
             backbone=_copy(backbone).eval(),
+            autocast=autocast,
         )
         of_each_episode.append(_run(head, backbone, episode))
     return torch.stack(of_each_episode)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Literal, Self, cast
@@ -19,7 +19,16 @@ from kshot_trainables.model import adaptation, catalogue, saved_state
 from kshot_trainables.model.method import Method
 from kshot_trainables.model.output_checks import require_shape
 from kshot_trainables.model.outputs import Layout, LazyOutputs
-from kshot_trainables.parts import Backbone, BackboneSettings, Dimensions, Part, PartSettings, ReadOut, vectors_of
+from kshot_trainables.parts import (
+    Autocast,
+    Backbone,
+    BackboneSettings,
+    Dimensions,
+    Part,
+    PartSettings,
+    ReadOut,
+    vectors_of,
+)
 from kshot_trainables.weights import weight_files
 
 Learned = Literal["joint", "fitted"]
@@ -50,6 +59,7 @@ class Model(nn.Module):
     ) -> None:
         super().__init__()
         self.device = device
+        self.autocast: Autocast = nullcontext  # for a head that runs the backbone. Whoever has a `Machine` sets it.
         self.image_shape = (dimensions.channels, dimensions.image_size, dimensions.image_size)
         self.reads = method.reads
         self.transductive = method.transductive
@@ -181,7 +191,7 @@ class Model(nn.Module):
         return replace(embeddings, values=self.columns(embeddings.values, "vector"))
 
     def forward(self, embeddings: Inputs) -> LazyOutputs:
-        return LazyOutputs(self.slots(), self._layout, embeddings, augments=self.augments)
+        return LazyOutputs(self.slots(), self._layout, embeddings, self.autocast, augments=self.augments)
 
     def loss(self, embeddings: Inputs, truth: Episodes) -> Tensor:
         """The weighted sum of the parts' losses."""

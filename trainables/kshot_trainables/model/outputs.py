@@ -15,7 +15,7 @@ from kshot_trainables.core.episodes import Episodes, Inputs
 from kshot_trainables.core.tracebacks import FaultyPart
 from kshot_trainables.model import adaptation
 from kshot_trainables.model.output_checks import one_number, require_shape, require_type
-from kshot_trainables.parts import Backbone, Outputs, Part, Verdict
+from kshot_trainables.parts import Autocast, Backbone, Outputs, Part, Verdict
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,13 @@ class Layout:
 class LazyOutputs:
     """Runs each slot when its output is first read, so a task or a loss pays only for what it uses."""
 
-    def __init__(self, parts: dict[str, Part], layout: Layout, embeddings: Inputs, *, augments: bool) -> None:
+    def __init__(
+        self, parts: dict[str, Part], layout: Layout, embeddings: Inputs, autocast: Autocast, *, augments: bool
+    ) -> None:
         self._parts = parts
         self._layout = layout
         self._embeddings = embeddings
+        self._autocast = autocast
         self._augments = augments
         self._episodes, self._classes = embeddings.mask.shape[:2]
         self._queries = embeddings.query.shape[1]
@@ -101,7 +104,7 @@ class LazyOutputs:
         if "images" in self._layout.widths:
             backbone = self._parts["backbone"]
             assert isinstance(backbone, Backbone)
-            return adaptation.logits(head, backbone, self._columns("images"), self._layout.image_shape)
+            return adaptation.logits(head, backbone, self._columns("images"), self._layout.image_shape, self._autocast)
         logits = head(self.seen_by(head))
         self._require_logits(head, logits)
         return logits
@@ -111,7 +114,7 @@ class LazyOutputs:
         rejector = self._parts["rejector"]
         outputs = self
         if self._augments and not rejector.settings.reads_generated:
-            outputs = LazyOutputs(self._parts, self._layout, self._embeddings, augments=False)
+            outputs = LazyOutputs(self._parts, self._layout, self._embeddings, self._autocast, augments=False)
             outputs.logits = self.logits
         verdict = rejector(outputs.seen_by(rejector))
         require_type(rejector, verdict, Verdict)

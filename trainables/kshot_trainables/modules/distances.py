@@ -25,12 +25,17 @@ def squared_distances(query: Tensor, centres: Tensor, weights: Tensor | None = N
     return query.square() @ weights.mT + (weighted * centres).sum(-1)[..., None, :] - 2 * (query @ weighted.mT)
 
 
+def squared_distances_of_directions(query: Tensor, centres: Tensor) -> Tensor:
+    """As `squared_distances`, for queries of length 1. It reads them only once."""
+    return 1 + centres.square().sum(-1)[..., None, :] - 2 * (centres @ query.mT).mT
+
+
 def root(squared: Tensor) -> Tensor:
     """The square root, with a finite gradient at 0."""
     return squared.clamp(min=TINY).sqrt()
 
 
-def directions(vectors: Tensor) -> Tensor:
+def directions(vectors: Tensor, *, in_place: bool = False) -> Tensor:
     """[..., D], each scaled to length 1. A vector of zeros stays as it is."""
     lengths = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
-    return vectors / lengths.where(lengths > 0, 1)
+    return torch.div(vectors, lengths.where(lengths > 0, 1), out=vectors if in_place else None)

@@ -9,7 +9,7 @@ from typing import Literal
 from torch import Tensor
 
 from kshot_trainables.core.settings import Count, Positive
-from kshot_trainables.modules.distances import TINY
+from kshot_trainables.modules.distances import SHORTEST
 from kshot_trainables.parts import PartSettings
 
 
@@ -28,5 +28,4 @@ class InnerLoopSettings(PartSettings):
         return self.steps if training else self.test_steps
 
     def classifier_rate(self, mean_squared_length: Tensor) -> Tensor:
-        rate = self.classifier_lr / mean_squared_length.where(mean_squared_length > TINY**0.5, 1)
-        return rate if self.order == 2 else rate.detach()
+        return self.classifier_lr / mean_squared_length.where(mean_squared_length > SHORTEST, 1)

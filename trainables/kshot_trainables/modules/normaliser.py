@@ -57,9 +57,9 @@ class Normaliser(nn.Module):
 
     def forward(self, inputs: Inputs) -> Inputs:
         if self.centre == "none":
-            return inputs.each(directions) if self.unit_length else inputs
+            return inputs.map(directions) if self.unit_length else inputs
         if self.centre == "training":
-            return inputs.each(self._about_the_training_mean)
+            return inputs.map(lambda features: self._scaled(features - self.training_mean))
         mean = support_mean(inputs)
         if self.centre == "episode":
             queries = inputs.query.shape[1]
@@ -67,11 +67,9 @@ class Normaliser(nn.Module):
             mean = mean.lerp(inputs.query.mean(1, keepdim=True), queries / (queries + examples))
         return Inputs(self._scaled(inputs.support - mean[:, None]), inputs.mask, self._scaled(inputs.query - mean))
 
-    def _about_the_training_mean(self, features: Tensor) -> Tensor:
-        return self._scaled(features - self.training_mean)
-
-    def _scaled(self, features: Tensor) -> Tensor:
-        return directions(features) if self.unit_length else features
+    def _scaled(self, centred: Tensor) -> Tensor:
+        """`centred` is a new tensor, which a test can scale in place."""
+        return directions(centred, in_place=not centred.requires_grad) if self.unit_length else centred
 
 
 class NormalisingPart(Part):

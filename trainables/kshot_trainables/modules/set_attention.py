@@ -1,9 +1,20 @@
 """FEAT's set-to-set function, which SnaTCHer runs too."""
 
+from typing import NamedTuple
+
 from torch import Tensor, nn
 
 # FEAT's code trains these layers at ten times the backbone's learning rate.
 _LR_FACTOR = 10.0
+
+
+class Members(NamedTuple):
+    """The members of sets, each field [..., M, any]."""
+
+    vectors: Tensor
+    queries: Tensor
+    keys: Tensor
+    outputs: Tensor
 
 
 class SetAttention(nn.Module):
@@ -29,12 +40,15 @@ class SetAttention(nn.Module):
 
     def forward(self, members: Tensor, together: Tensor | None = None) -> Tensor:
         """Adapt each set of M `members` [..., M, D]. `together` [..., M, M] limits which attend to which."""
-        return self.adapt(members, self.project(members), together)
+        return self.adapt(self.prepare(members), together)
 
-    def adapt(self, members: Tensor, projected: Tensor, together: Tensor | None = None) -> Tensor:
-        """As `forward`, for a caller that has `project` of the members already."""
-        queries, keys, values = projected.chunk(3, -1)
-        scores = queries @ keys.mT / keys.shape[-1] ** 0.5
+    def prepare(self, vectors: Tensor) -> Members:
+        """All that does not depend on a member's set. The attention sums to 1, so the output layer can go first."""
+        queries, keys, values = self.project(vectors).chunk(3, -1)
+        return Members(vectors, queries, keys, self.output(values))
+
+    def adapt(self, members: Members, together: Tensor | None = None) -> Tensor:
+        scores = members.queries @ members.keys.mT / members.keys.shape[-1] ** 0.5
         if together is not None:
             scores = scores.where(together, -float("inf"))
-        return self.norm(members + self.dropout(self.output(scores.softmax(-1) @ values)))
+        return self.norm(members.vectors + self.dropout(scores.softmax(-1) @ members.outputs))

@@ -35,6 +35,12 @@ def examples_of(inputs: Inputs) -> Examples:
     return Examples((inputs.support * mask).flatten(1, 2), (own_class * mask).flatten(1, 2))
 
 
+def class_means(inputs: Inputs) -> Tensor:
+    """[E, N, D]. It is quicker than `Inputs.class_mean`, and as exact for features that lie near the origin."""
+    shares = inputs.mask.to(inputs.support) / inputs.mask.sum(2, keepdim=True)
+    return (shares[:, :, None] @ inputs.support)[:, :, 0]
+
+
 def as_means(members: Tensor) -> Tensor:
     """From how much each point belongs to each class, [E, R, N], to the weights of the classes' means."""
     return members / members.sum(1, keepdim=True)

@@ -159,6 +159,7 @@ class Stages:
     def _restored(self) -> Working[Model]:
         """The whole model, with the weights of the parts that trained jointly."""
         model = Model(self.job.method, self.job.dimensions, self.job.seed, self.device)
+        model.autocast = self.job.machine.autocast
         model.load_weights("joint", (yield from self.trained()).tensors)
         return model
 

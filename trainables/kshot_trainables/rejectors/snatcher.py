@@ -1,9 +1,9 @@
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kshot_trainables.modules.ranking_settings import RankingSettings
+from kshot_trainables.modules.set_attention import Members
 from kshot_trainables.parts import Outputs, Rejector, Verdict
 
 _VALUES_IN_A_BATCH = {"cpu": 2**18, "cuda": 2**27}
@@ -27,17 +27,18 @@ class Snatcher(Rejector):
         feat: Any = outputs.head
         attention = feat.attention
         prototypes, query = feat.prototypes_and_queries(outputs)
-        projected = attention.project(prototypes)
-        adapted = attention.adapt(prototypes, projected)[:, None]
+        of_the_classes = attention.prepare(prototypes)
+        adapted = attention.adapt(of_the_classes)[:, None]
         classes = torch.arange(prototypes.shape[1], device=query.device)
-        is_replaced = outputs.logits.argmax(2, keepdim=True) == classes
+        is_replaced = (outputs.logits.argmax(2, keepdim=True) == classes)[..., None]
 
-        def shifts(some: Tensor, some_projected: Tensor, replaced: Tensor) -> Tensor:
-            """Each query has a set of its own, [E, Q, N, D]."""
-            members = some[:, :, None].where(replaced, prototypes[:, None])
-            moved = attention.adapt(members, some_projected[:, :, None].where(replaced, projected[:, None]))
-            return torch.linalg.vector_norm(moved - adapted, dim=(2, 3)).square()
-
+        of_the_queries = attention.prepare(query)
         size = max(1, _VALUES_IN_A_BATCH[query.device.type] // prototypes.numel())
-        batches = (values.split(size, 1) for values in (query, attention.project(query), is_replaced[..., None]))
-        return Verdict(-torch.cat(list(map(shifts, *batches)), 1), outputs.logits)
+        shifts = []
+        for start in range(0, query.shape[1], size):
+            some = slice(start, start + size)
+            # Each query has a set of its own, [E, Q, N, any].
+            pairs = zip(of_the_queries, of_the_classes, strict=True)
+            sets = Members(*(new[:, some, None].where(is_replaced[:, some], old[:, None]) for new, old in pairs))
+            shifts.append(torch.linalg.vector_norm(attention.adapt(sets) - adapted, dim=(2, 3)).square())
+        return Verdict(-torch.cat(shifts, 1), outputs.logits)

@@ -128,6 +128,7 @@ class Trainer:
         episodes_per_step: int = 1,
     ) -> None:
         self.model = model
+        model.autocast = machine.autocast
         self.machine = machine
         self.images = images
         self.selection = selection
