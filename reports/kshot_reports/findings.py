@@ -11,11 +11,18 @@ from kshot_reports.grouping import grouped
 from kshot_reports.released_tasks import RELEASED_TASKS
 from kshot_reports.statistics import interval
 from kshot_reports.task_facts import MetricFacts, Tasks, metric_of
+from kshot_reports.words import count
 
 if TYPE_CHECKING:
     from kshot_reports.published.comparison import Comparison
 
 TRANSDUCTIVE = " (transductive)"  # ends the label of such a row, so that every table and figure shows it
+FEWER_EPISODES = "A row whose label gives a number of episodes had only the first so many, and no more in its search."
+
+
+def episodes_mark(episodes: int | None) -> str:
+    """Follows the label of a row that had fewer test episodes than the study's."""
+    return f" ({count(episodes, 'episode')})" if episodes else ""
 
 
 class Trial(NamedTuple):
@@ -62,6 +69,20 @@ class Augmentation:
     positions: dict[str, Point]
 
 
+class Costs(NamedTuple):
+    """In seconds, and None if they were not recorded."""
+
+    preparing: float | None  # of one seed's model and features
+    episode: float | None
+
+
+class Figure(NamedTuple):
+    """A result from a paper."""
+
+    value: float  # as it is printed there
+    note: str
+
+
 @dataclass
 class Row:
     """A method on a data set, at one point of the grid."""
@@ -81,11 +102,19 @@ class Row:
     tests: dict[Cell, str] = field(default_factory=dict)  # what else makes a test hard, such as its unknown classes
     noise: str = ""  # on its support images
     transductive: bool = False  # such a row has more to go on, and competes only with its like
+    imbalances: dict[str, float] = field(default_factory=dict)  # by task, for those whose queries are imbalanced
+    fewer_episodes: int | None = None  # the number that it had, if the study's other rows had more
+    costs: dict[Cell, Costs] = field(default_factory=dict)  # these two only for a ranking
+    figures: dict[Cell, Figure] = field(default_factory=dict)
 
     @property
     def test_point(self) -> str:
         """Its place in the part of the grid that sweeps the test."""
         return repr([item for item in self.grid.items() if item[0].startswith("test.")])
+
+    def was_asked(self, task: str) -> bool:
+        """Whether its study tests it on this task, or would if the method could do it."""
+        return any(cell.task == task for cell in (*self.values, *self.dashes))
 
     def condition(self, cell: Cell) -> str:
         """Rows compete only under the same one."""
@@ -114,6 +143,8 @@ class Findings:
     winners: list[StudyText] = field(default_factory=list)  # study files that give these rows with no search
     published: "Comparison | None" = None  # if a row is on a benchmark of the papers
     tasks: Tasks = field(default_factory=RELEASED_TASKS.copy)
+    trained_on: dict[str, str] = field(default_factory=dict)  # for each data set whose models trained on another
+    ranking: bool = False  # whether a study asks for one
 
     def metric(self, cell: Cell) -> MetricFacts:
         return metric_of(self.tasks, cell)
@@ -149,5 +180,8 @@ def _joined(rows: list[Row]) -> Row:
         values={cell: values for row in rows for cell, values in row.values.items()},
         dashes={cell: reason for row in rows for cell, reason in row.dashes.items()},
         tests={cell: test for row in rows for cell, test in row.tests.items()},
+        imbalances={task: value for row in rows for task, value in row.imbalances.items()},
+        costs={cell: costs for row in rows for cell, costs in row.costs.items()},
+        figures={cell: figure for row in rows for cell, figure in row.figures.items()},
         details=lambda: (seed for row in rows for seed in row.details()),
     )

@@ -21,6 +21,8 @@ def count(number: int, noun: str) -> str:
 
 
 def shape_name(cell: Cell) -> str:
+    if not cell.way:
+        return "any-way any-shot"
     return f"{cell.way}-way {cell.shot}-shot" if cell.shot else f"{cell.way}-way"
 
 

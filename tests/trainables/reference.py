@@ -24,7 +24,8 @@ from kshot_trainables.model.method import Method
 from kshot_trainables.model.model import Model
 from kshot_trainables.model.pretraining import PretrainingModel
 from kshot_trainables.parts import Dimensions
-from kshot_trainables.tasks import OneClass, OpenSet
+from kshot_trainables.tasks import OneClass, OpenSet, imbalance
+from kshot_trainables.tasks.variable_shape import VariableShape
 from kshot_trainables.training import fitting, trainer
 from tests import imagenet, layouts
 from tests.trainables import cases
@@ -191,8 +192,19 @@ def _protocols():
     ]
 
 
+def _imbalanced():
+    test = Test(task="closed_set", way=3, shot=2, query=4, episodes=5, imbalance=1)
+    return list(vars(imbalance.draw(test, torch.arange(8, 16), 7, 0, 5)).values())
+
+
+def _variable_shape():
+    test = Test(task="variable_shape", way=5, shot=1, query=1, episodes=4, varies=True)
+    return list(vars(VariableShape().draw(test, torch.arange(8, 20), 7, 3, 4)).values())
+
+
 SHARED = {
     episodes: _episodes,
+    imbalance: _imbalanced,
     transforms: _augmentation,
     optimisation: _optimisation,
     fitting: _fitting,
@@ -209,6 +221,7 @@ CASES = {f"{module.__name__.rpartition('.')[2]} v{module.VERSION}": case for mod
     for kind, names in catalogue.CATALOGUE.items()
     for name in names
 }
+CASES[f"task variable_shape v{VariableShape.version}"] = _variable_shape
 
 
 def output(name):

@@ -15,6 +15,7 @@ class Marked(NamedTuple):
 
 
 Line = list[str | Marked]
+Block = tuple[str | None, list[Line]]  # lines, under a heading if the table has several blocks
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Table:
     title: str
     caption: str
     header: list[str]
-    blocks: list[tuple[str | None, list[Line]]]  # lines, under a heading if the table has several blocks
+    blocks: list[Block]
     notes: list[str] = field(default_factory=list)
     left: tuple[int, ...] = (0,)  # the columns of words. The others are of numbers.
 

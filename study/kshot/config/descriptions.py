@@ -15,7 +15,7 @@ from pydantic import BaseModel, BeforeValidator
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from kshot.config.schema import MethodSearch, StudyFile
+from kshot.config.schema import MethodExtras, StudyFile
 from kshot_spaces.space import Dimension
 from kshot_trainables.core.settings import switch
 from kshot_trainables.core.slots import Slot
@@ -28,11 +28,8 @@ SECTION = "section"
 REQUIRED = "required"
 
 
-class MethodEntry(Method):
+class MethodEntry(MethodExtras, Method):
     """An entry of `methods`, as a study file gives it."""
-
-    search: MethodSearch | None = None
-    """This method's own objective, its own space, or both. `space: {}` leaves the method out of the search."""
 
 
 @dataclass(frozen=True)

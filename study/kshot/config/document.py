@@ -24,7 +24,8 @@ Keys = tuple[str | int, ...]
 
 _TEXT = "tag:yaml.org,2002:str"
 _LABELLED = ("datasets", "methods")
-_ALWAYS_TEXT = ("name", "description", "path", "baseline", "extends")  # `path: 2024.10` is no number
+_OPTIONAL_LABELS = ("baseline", "train_on")
+_ALWAYS_TEXT = ("name", "description", "path", "extends", *_OPTIONAL_LABELS)  # `path: 2024.10` is no number
 
 
 @dataclass
@@ -384,7 +385,8 @@ def parse_change(change: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in change.partition("="))
     if not (key and equals and text):
         raise InputError(f"--set {change}: write KEY=VALUE, such as train.episodes=500.")
-    if key.rpartition(".")[2] in _ALWAYS_TEXT and (key, text) != ("baseline", "null"):
+    last = key.rpartition(".")[2]
+    if last in _ALWAYS_TEXT and not (last in _OPTIONAL_LABELS and text == "null"):
         return key, text
     keys = (key,) if key in _LABELLED else ()  # so that labels in a list stay text
     return key, parse(text, f"--set {key}", keys).values

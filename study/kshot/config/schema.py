@@ -18,8 +18,8 @@ from kshot_spaces import paths
 from kshot_spaces.search import Sampler
 from kshot_spaces.space import Dimension, in_order
 from kshot_trainables.core.hardware import CudaKernels, Device, Precision
-from kshot_trainables.core.settings import ConfigError, Count, Settings, Share, Way, Whole, choose_from, listed
-from kshot_trainables.core.tasks import AnyTest, Column, Noise, Protocol, Test
+from kshot_trainables.core.settings import ConfigError, Count, Real, Settings, Share, Way, Whole, choose_from, listed
+from kshot_trainables.core.tasks import AnyTest, Column, Concentration, Noise, Protocol, Test
 from kshot_trainables.data.dataset import DataSet
 from kshot_trainables.metrics import Metric
 from kshot_trainables.metrics import catalogue as metric_catalogue
@@ -99,8 +99,8 @@ class TestSection(Settings):
     """What every method is tested on."""
 
     tasks: Several[TaskEntry] = Field(default=["closed_set"])
-    """Any of `closed_set`, `one_class`, `open_set`, `low_shot` and `long_tail`. A task of your own is `module:Class`,
-    or `{type: module:Class, ...settings}`."""
+    """Any of `closed_set`, `one_class`, `open_set`, `variable_shape`, `low_shot` and `long_tail`. A task of your own
+    is `module:Class`, or `{type: module:Class, ...settings}`."""
     metrics: Annotated[list[MetricEntry], BeforeValidator(listed), AfterValidator(_distinct)] = Field(default=[])
     """Metrics to add to each task's own, such as `ece`, `log_loss` or your own `module:Class`. Each is added to the
     tasks that have what it reads."""
@@ -117,6 +117,9 @@ class TestSection(Settings):
     """The number of test episodes for each seed and shape."""
     noise: Noise | None = None
     """Gaussian noise on the support images, such as `{sigma: 0.1}`."""
+    imbalance: Concentration | None = None
+    """For `closed_set`, the concentration of a Dirichlet distribution that divides an episode's queries among its
+    classes. 2 is usual, and less is more uneven. Without it, every class has as many queries."""
     draws: Annotated[Count, Field(le=1000)] = 5
     """For `low_shot`, how often the examples of the novel classes are drawn."""
     examples: Annotated[Count, Field(le=1_000_000)] = 100
@@ -147,6 +150,8 @@ class TestSection(Settings):
                 )
         if self.protocol and self.noise:
             raise ConfigError(f"{self.protocol} has no test with noise. Remove one of the two.", "noise")
+        if self.imbalance and not any(task.reads_imbalance for task in tasks):
+            raise ConfigError("only closed_set tests have this. Add it to test.tasks, or remove this.", "imbalance")
         return self
 
     @model_validator(mode="after")
@@ -214,6 +219,38 @@ class TestSection(Settings):
         return test.model_copy(update=changes)
 
 
+class MethodTest(Settings):
+    """How one method's test departs from the study's."""
+
+    tasks: Several[str] | None = None
+    """The names of those of the study's tasks on which it is tested. By default, all."""
+    episodes: Count | None = None
+    """The most episodes that it gets in a test or in a trial of its search, for a costly method. They are the first
+    of the other methods' episodes, and tables mark its rows."""
+    imbalance: Concentration | None = None
+    """Takes the place of `test.imbalance`, and of a grid over it. `null` means balanced queries."""
+
+
+class Published(Settings):
+    """A paper's figures for a method under one protocol, which the ranking prints beside ours."""
+
+    dataset: Label
+    """The label of the data set. Figures for one that the study lacks are passed over."""
+    train_on: Label | None = None
+    """That data set's `train_on`, for figures across domains."""
+    task: str = "closed_set"
+    """The task. The figures are of the metric that ranks it, such as accuracy, or AUROC for `open_set`."""
+    imbalance: Concentration | None = None
+    """The concentration, for figures with imbalanced queries."""
+    way: Count = 5
+    """The number of known classes. It is ignored for a task that has no choice of ways."""
+    shots: Annotated[dict[Annotated[Whole, Field(ge=0)], Real], Field(min_length=1)]
+    """Each number of shots with its figure, in percent, such as `{1: 49.69, 5: 66.92}`. Write 0 shots for a task that
+    has no choice of them."""
+    note: Annotated[str, StringConstraints(max_length=200)] = ""
+    """A few words on the backbone and the source."""
+
+
 class MethodSearch(Settings):
     """What one method may search differently. The budget is the same for all."""
 
@@ -222,6 +259,24 @@ class MethodSearch(Settings):
     a fraction for which higher is better."""
     space: Dimensions | None = None
     """The dotted path of each setting to search, with its range or its choices; or the name of a built-in space."""
+
+
+class MethodExtras(Settings):
+    """The keys of an entry of `methods` that are no part of its model."""
+
+    search: MethodSearch | None = None
+    """This method's own objective, its own space, or both. `space: {}` leaves the method out of the search."""
+    test: MethodTest | None = None
+    """Fewer tasks, fewer episodes or another imbalance than the study's `test` has."""
+    published: Annotated[list[Published], BeforeValidator(listed)] = Field(default=[])
+    """Figures from papers, for the report's ranking: an entry for each data set and protocol."""
+
+    @model_validator(mode="after")
+    def _one_figure_for_each_place(self) -> Self:
+        places = [each.model_dump(exclude={"shots", "note"}) for each in self.published]
+        if (place := paths.first_repeat(places)) is not paths.ABSENT:
+            raise ConfigError(f"two entries are for the same test on {place['dataset']!r}. Keep one.", "published")
+        return self
 
 
 class SearchSection(MethodSearch):
@@ -276,6 +331,8 @@ class StudyFile(Settings):
     """Labels, each with the parts of a method."""
     baseline: Label | None = None
     """The label of the method from which paired differences are taken, by default the first."""
+    ranking: bool = False
+    """Whether the report ranks the methods, with their published figures and what they cost."""
     test: TestSection = TestSection()
     """The tasks, shapes and metrics on which every method is tested."""
     seeds: Annotated[Several[Annotated[Whole, Field(ge=0)]], BeforeValidator(read_seeds)] = Field(
@@ -306,3 +363,22 @@ class StudyFile(Settings):
             remedy = choose_from(self.baseline, self.methods)
             raise ConfigError(f"no method has the label {self.baseline!r}. {remedy}", "baseline")
         return self
+
+    @model_validator(mode="after")
+    def _train_on_names_a_data_set_that_trains(self) -> Self:
+        for label, dataset in self.datasets.items():
+            if dataset.train_on is not None and (problem := self._problem_with_train_on(label, dataset.train_on)):
+                raise ConfigError(problem, "datasets", label, "train_on")
+        return self
+
+    def _problem_with_train_on(self, label: str, trainer: str) -> str | None:
+        if trainer == label:
+            return "a data set trains its own models anyway. Name another, or remove this."
+        if trainer not in self.datasets:
+            others = [other for other in self.datasets if other != label]
+            return f"no data set has the label {trainer!r}. {choose_from(trainer, others)}"
+        if self.datasets[trainer].train_on is not None:
+            return f"{trainer!r} has a train_on too, and so trains nothing. Name a data set that has none."
+        if self.test.protocol:
+            return f"{self.test.protocol} tests on the training classes too. Remove this, or that task."
+        return None

@@ -41,6 +41,13 @@ class RemainingWork:
     def __init__(self, scheduler: Scheduler) -> None:
         self.scheduler = scheduler
         self._samples = {search: _sample_jobs(search.variant) for search in scheduler.variant_searches}
+        # Rows that differ only in their tests, or in where they are tested, have one search between them.
+        first_with: dict[object, VariantSearch] = {}
+        self._leader = {
+            search: first_with.setdefault((search.variant.config.label, _keys(samples[0][:1])), search)
+            for search, samples in self._samples.items()
+            if search.variant.search
+        }
 
     def runs(self) -> dict[VariantSearch, list[PlannedRun]]:
         """Each variant's remaining runs, were nothing pruned. A stage counts once, and not at all if it is cached."""
@@ -49,9 +56,25 @@ class RemainingWork:
         for run in [*self.scheduler.taken.values(), *self.scheduler.waiting.values()]:
             runs[run.variant_search].append(tally.plan(run.goals, under_way=run.work))
         for search, planned in runs.items():
-            for count, samples in zip(search.runs_to_come(), self._samples[search], strict=True):
-                planned += _runs_to_come(count, samples, search.variant, tally)
+            leader = self._leader.get(search, search)
+            if leader is search:
+                for count, samples in zip(search.runs_to_come(), self._samples[search], strict=True):
+                    planned += _runs_to_come(count, samples, search.variant, tally)
+            elif final_runs := search.runs_to_come()[1]:
+                planned += [_beyond(self._samples[search][1], self._samples[leader][1])] * final_runs
         return runs
+
+
+def _keys(samples: Samples) -> frozenset[str]:
+    """Of every stage that these jobs need."""
+    return frozenset(stage.key for seeds in samples for goals in seeds for stage in stage_list.to_compute(goals))
+
+
+def _beyond(own: Samples, leaders: Samples) -> PlannedRun:
+    """A final run whose model another row's final run trains."""
+    shared = _keys(leaders[:1])
+    stages = stage_list.to_compute(own[0][0], lambda stage: stage.is_kept and stage.key in shared)
+    return PlannedRun(sum(stage.cost for stage in stages), trains=any(stage.kind == "train" for stage in stages))
 
 
 class _Tally:

@@ -31,7 +31,7 @@ from kshot_trainables.pipeline import stage_list
 
 log = logging.getLogger("kshot")
 
-_IN_A_CACHE = ("data", "files", "checkpoints", *get_args(stage_list.Kind))
+_IN_A_CACHE = ("data", "files", "checkpoints", "seconds", *get_args(stage_list.Kind))
 
 
 def check_folders(study: Study, store: Store, stages: Path) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from kshot.errors import InputError
 from kshot.experiment import feasibility
+from kshot.experiment.method_config import swept_in_the_test
 from kshot.experiment.variant import Variant, percent_of
 from kshot.storage.index import SearchRecord, TrialRecord, VariantRecord
 from kshot_spaces.search import Memory, Outcome, Search, Trial
@@ -114,6 +115,9 @@ class VariantSearch:
             tests=variant.asked_tests,
             settings=method.document() if self.finals else {},
             transductive=method.transductive,
+            own_test=variant.config.own_test.model_dump(exclude_unset=True),
+            fewer_episodes=variant.config.testing.fewer_episodes(swept_in_the_test(variant.grid)),
+            published=[figures.document() for figures in variant.config.extras.published],
             cells=variant.cells(method),
             search=self._search_record(),
             runs=[job.key for job in self.finals],

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from kshot_reports.words import count
 from kshot_trainables.augmenters import hierarchy
 from kshot_trainables.core.settings import ConfigError, some
 from kshot_trainables.core.tasks import Protocol
-from kshot_trainables.data import cache
+from kshot_trainables.data import across_domains, cache
+from kshot_trainables.data.across_domains import Scanned
 from kshot_trainables.data.base import images
 from kshot_trainables.data.base.splits import SPLITS, Contents, Split, SplitName
 from kshot_trainables.data.benchmark import Benchmark
@@ -111,13 +112,29 @@ def scan(document: Document, file: StudyFile, data: Path | None, *, planning: bo
     for source in sources:
         if not source.assumed:
             _say_what_was_found(source)
-    return sources
+    return [_with_its_trainer(document, source, sources) for source in sources]
+
+
+def _with_its_trainer(document: Document, source: Source, sources: list[Source]) -> Source:
+    """A data set with `train_on` takes the training and validation classes of the one that it names."""
+    if source.dataset.train_on is None:
+        return source
+    trainer = next(other for other in sources if other.label == source.dataset.train_on)
+    assumed = trainer.assumed or source.assumed
+    with document.blame("datasets", source.label):
+        contents = across_domains.joined(
+            Scanned(trainer.dataset, trainer.contents), Scanned(source.dataset, source.contents), has_images=not assumed
+        )
+    return replace(source, contents=contents)
 
 
 def _say_what_was_found(source: Source) -> None:
     contents = source.contents
     label = source.label
-    if isinstance(source.dataset, OnDisk):
+    if isinstance(source.dataset, OnDisk) and source.dataset.train_on:
+        classes = f"{len(contents.splits['test'].names):,}"
+        log.info("%s: %s classes for the test, in %s.", label, classes, source.dataset.path)
+    elif isinstance(source.dataset, OnDisk):
         classes = " / ".join(f"{len(contents.splits[split].names):,}" for split in SPLITS)
         log.info("%s: %s classes for training, validation and test, in %s.", label, classes, source.dataset.path)
     if contents.ignored:

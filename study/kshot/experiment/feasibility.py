@@ -52,6 +52,8 @@ def _what_fits(variant: Variant) -> str:
     source = variant.source
     if source.protocol or len(file.datasets) > 1 or any(task.own for task in file.test.loaded_tasks()):
         return ""
+    if any(isinstance(test, Test) and (test.varies or test.imbalance) for test in file.test.tests()):
+        return ""
     varied = [path for method in file.methods.values() for path in paths.flatten(method)]
     varied += file.grid
     if file.search and file.search.space:
@@ -85,6 +87,8 @@ def _check_search(variant: Variant) -> None:
     if shortfall := shortfalls.of_test(source, "val", test):
         if needs_its_own_split:
             remedy = "Search for a smaller shot."
+        elif not variant.objective.way:
+            remedy = "Add validation classes or images, or choose another metric."
         else:
             remedy = f"Search for a smaller way or shot, or lower test.query or test.unknown.{_what_fits(variant)}"
         raise document.error(keys, f"{shortfall.problem} {remedy}")
@@ -159,8 +163,9 @@ def _tasks(setting: _Setting) -> None:
     if variant.source.protocol and method.train.classes != "train":
         message = f"{variant.source.protocol} has its own base classes. Use classes: train."
         raise setting.refusal(("train", "classes"), message)
-    if config.matched_shot and not first.shot:
-        raise setting.refusal(("train", "shot"), f"{first.task} has no number of shots to match. Write a number.")
+    for test in variant.every_test if config.matched_shot else []:
+        if not test.metric("").shot:
+            raise setting.refusal(("train", "shot"), f"{test.task} has no number of shots to match. Write a number.")
 
 
 def _training(setting: _Setting) -> None:
@@ -226,9 +231,7 @@ def _augmenter(setting: _Setting) -> None:
     if shortfall := shortfalls.of_episodes(source, method.train.classes, shape, every_class=False):
         remedy = f"Lower {what_to_lower('augmenter.frozen', shortfall.key, shape)}."
         raise setting.refusal(("augmenter", "frozen", shortfall.key), f"{shortfall.problem} {remedy}")
-    tests = list(setting.variant.asked_tests)
-    if setting.variant.search:
-        tests.append(setting.variant.objective_test)
+    tests = setting.variant.every_test
     most = min((test.examples for test in tests if isinstance(test, ProtocolTest)), default=augmenter.n_aug)
     if augmenter.n_aug > most:
         message = (
@@ -271,7 +274,7 @@ def _tests(setting: _Setting) -> None:
     for test in setting.variant.tests(method):
         if shortfall := shortfalls.of_test(source, "test", test):
             key = "unknown" if shortfall.key == "way" and "test.unknown" in setting.params else shortfall.key
-            remedy = f"Lower {what_to_lower('test', shortfall.key, test)}.{_what_fits(setting.variant)}"
+            remedy = shortfalls.remedy(test, shortfall) + _what_fits(setting.variant)
             raise setting.refusal(("test", key), f"{shortfall.problem} {remedy}")
         if not isinstance(test, Test):
             continue

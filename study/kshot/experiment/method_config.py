@@ -1,6 +1,8 @@
 """One method as the study file gives it: the shared settings, under its own, under a grid's or a search's."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +10,27 @@ from pydantic import ValidationError
 
 from kshot.config import messages
 from kshot.config.document import Document, Keys, default_parts
-from kshot.config.schema import MethodSearch, StudyFile, TestSection
+from kshot.config.schema import MethodExtras, MethodSearch, MethodTest, StudyFile
 from kshot.errors import InputError
+from kshot.experiment.method_test import IMBALANCE, MethodTests
 from kshot_spaces import paths
 from kshot_spaces.space import Dimension, Params, Space
 from kshot_trainables.core.settings import ConfigError
-from kshot_trainables.core.tasks import Column
+from kshot_trainables.core.tasks import AnyTest, Column
 from kshot_trainables.metrics.metric import Quantity
 from kshot_trainables.model.method import Method
+from kshot_trainables.tasks.catalogue import task_of
 
 _SETTINGS_REMEMBERED = 500
 
 
 def of_the_test(path: str) -> bool:
     return path.partition(".")[0] == "test"
+
+
+def swept_in_the_test(grid: Params) -> Params:
+    """The part of a grid's point that changes the test."""
+    return {path: value for path, value in grid.items() if of_the_test(path)}
 
 
 def method_configs(document: Document, file: StudyFile) -> list["MethodConfig"]:
@@ -42,11 +51,16 @@ class MethodConfig:
         self.own = dict(file.methods[label])
         if matched_shot:
             self.own = paths.put(self.own, ["train", "shot"], matched_shot)
-        with document.blame("methods", label, "search"):
-            own_search = self.own.pop("search", None)
-            if own_search is not None and file.search is None:
-                raise ConfigError("the study has no search. Add one at the top level, such as search: {trials: 24}.")
-            self.own_search = MethodSearch.model_validate({} if own_search is None else own_search)
+        extras = {key: self.own.pop(key) for key in MethodExtras.model_fields if key in self.own}
+        if extras.get("search") is not None and file.search is None:
+            message = "the study has no search. Add one at the top level, such as search: {trials: 24}."
+            raise document.error(("methods", label, "search"), message)
+        with document.blame("methods", label):
+            self.extras = MethodExtras.model_validate(extras)
+        self.own_search = self.extras.search or MethodSearch()
+        self.own_test = self.extras.test or MethodTest()
+        with document.blame("methods", label, "test"):
+            self.testing = MethodTests(file, self.own_test)
         if maximize := self.search_setting("maximize"):
             try:
                 file.test.check_objective(Column.parse(maximize))
@@ -110,18 +124,34 @@ class MethodConfig:
         space = Space(of_the_method, lambda params: self.resolve(params).document())
         points = list(space.walk(lambda _, dimension, __: dimension.ends()))
         for path in filter(of_the_test, grid):
-            points = [point | {path: value} for point in points for value in grid[path].ends()]
-        return points
+            if path != IMBALANCE:
+                points = [point | {path: value} for point in points for value in grid[path].ends()]
+        with self._blaming_the_grid({IMBALANCE: None}):
+            imbalances = self.testing.imbalance_points()
+        every = [point | imbalance for point in points for imbalance in imbalances]
+        if len(imbalances) == 1:
+            return every
+        # If closed-set tests are all imbalanced, the plain point may have only tasks that the method cannot do.
+        return [point for point in every if IMBALANCE in point or self._can_be_tested(point)]
 
-    def test(self, grid: Params) -> TestSection:
-        """The study's `test` section at a grid point."""
-        swept = {path: value for path, value in grid.items() if of_the_test(path)}
+    def _can_be_tested(self, grid: Params) -> bool:
+        methods = [self.resolve(grid | params) for params in self.space(grid).corners]
+        return any(not task_of(test).cannot(method, test.shot) for test in self.tests(grid) for method in methods)
+
+    def tests(self, grid: Params) -> list[AnyTest]:
+        """Those that the study asks of this method at a grid point."""
+        swept = swept_in_the_test(grid)
+        with self._blaming_the_grid(swept):
+            return self.testing.at(swept, self.matched_shot)
+
+    @contextmanager
+    def _blaming_the_grid(self, swept: Params) -> Iterator[None]:
+        """For a `test` section that the values at these paths make invalid."""
         try:
-            section = TestSection.model_validate(paths.put_all({"test": self.file.test.document()}, swept)["test"])
+            yield
         except ValidationError as error:
             keys, message = messages.explain(error)
             raise self.error(("test", *keys), message, swept) from None
-        return section.model_copy(update={"shot": [self.matched_shot]}) if self.matched_shot else section
 
     def resolve(self, params: Params) -> Method:
         """The method with a grid's or a search's values, which `params` gives by their dotted paths."""

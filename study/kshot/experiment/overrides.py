@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kshot.config.document import Document, Keys
+from kshot.config.schema import MethodExtras
 from kshot.experiment.method_config import MethodConfig, of_the_test
 from kshot_spaces import paths
 from kshot_spaces.space import Params
@@ -44,7 +45,7 @@ def check(document: Document, points: Points) -> None:
     for keys, meant in _changes(document):
         if keys[0] in _SHARED:
             _check_change(document, keys, keys, points, meant)
-        elif keys[0] == "methods" and len(keys) > 2 and keys[2] != "search":
+        elif keys[0] == "methods" and len(keys) > 2 and keys[2] not in MethodExtras.model_fields:
             _check_change(document, keys, keys[2:], of_method.get(keys[1], []), meant)
 
 

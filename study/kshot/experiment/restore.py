@@ -16,7 +16,9 @@ from kshot_trainables.core import plugins, software
 from kshot_trainables.core.result import Result
 from kshot_trainables.core.settings import ConfigError
 from kshot_trainables.core.tasks import ProtocolTest
+from kshot_trainables.data import across_domains
 from kshot_trainables.data import cache as data_cache
+from kshot_trainables.data.across_domains import Scanned
 from kshot_trainables.data.base.splits import Split, SplitName
 from kshot_trainables.data.dataset import DataSet, OnDisk
 from kshot_trainables.model import catalogue
@@ -57,13 +59,14 @@ def job_of(stored: Result, name: str) -> Job:
         raise InputError(f"{name} cannot be rebuilt: {messages.explain(error)[1]}") from None
 
 
-def dataset_of(entry: Entry) -> DataSet:
-    """The data set that a variant ran on, with its recorded settings and path."""
-    settings = entry.dataset.settings
+def dataset_of(entry: Entry, label: str | None = None) -> DataSet:
+    """The data set that a variant ran on, or its study's of this `label`, with its recorded settings and path."""
+    label = label or entry.variant.dataset
+    settings = entry.index.datasets[label].settings
     try:
         dataset = catalogue.settings_of("data set", settings["type"]).model_validate(settings)
     except (ValidationError, ConfigError) as error:
-        raise InputError(f"The data set {entry.variant.dataset!r}: {messages.explain(error)[1]}") from None
+        raise InputError(f"The data set {label!r}: {messages.explain(error)[1]}") from None
     assert isinstance(dataset, DataSet)
     return dataset
 
@@ -104,12 +107,17 @@ def provide_data(
 def scan_again(entry: Entry, data: Path | None) -> dict[SplitName, Split]:
     """The splits of a stored variant's data set, from its files as they are now. `data` is where they have moved to."""
     protocol = next((test.task for test in entry.variant.tests if isinstance(test, ProtocolTest)), None)
-    return _where_it_is(entry, data).scan(protocol).with_union
+    dataset = _where_it_is(entry, entry.variant.dataset, data)
+    contents = dataset.scan(protocol)
+    if dataset.train_on is not None:
+        trainer = _where_it_is(entry, dataset.train_on, data)
+        contents = across_domains.joined(Scanned(trainer, trainer.scan()), Scanned(dataset, contents))
+    return contents.with_union
 
 
-def _where_it_is(entry: Entry, data: Path | None) -> DataSet:
-    """The data set with its path of today: as `--data` gives it, as recorded, or moved with the study's folder."""
-    dataset = dataset_of(entry)
+def _where_it_is(entry: Entry, label: str, data: Path | None) -> DataSet:
+    """A data set with its path of today: as `--data` gives it, as recorded, or moved with the study's folder."""
+    dataset = dataset_of(entry, label)
     if not isinstance(dataset, OnDisk):
         return dataset
     if data:

@@ -46,6 +46,13 @@ def _with_copies(source: Source, shortfall: Shortfall | None) -> Shortfall | Non
     return shortfall
 
 
+def remedy(test: AnyTest, shortfall: Shortfall) -> str:
+    """For a test that is too large for its split."""
+    if isinstance(test, Test) and test.varies:
+        return f"Add classes or images, or leave out {test.task}."
+    return f"Lower {what_to_lower('test', shortfall.key, test)}."
+
+
 def what_to_lower(section: str, key: str, shape: Shape | AnyTest) -> str:
     """The settings to name in the remedy for a shortfall of `key`, where `section` sets the shape."""
     if isinstance(shape, ProtocolTest) or key not in ("way", "shot", "query", "unknown"):

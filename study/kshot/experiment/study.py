@@ -34,8 +34,8 @@ class Study:
         return Path("runs", re.sub(r"[^\w.+-]+", "-", self.file.name).strip("-.") or "study")
 
     def decode(self, stages: Path) -> None:
-        """Fill the data cache, once for all trials."""
-        for source in self.sources:
+        """Fill the data cache, once for all trials. A data set goes before those that train on it."""
+        for source in sorted(self.sources, key=lambda source: source.dataset.train_on is not None):
             needed = {name for variant in self.variants if variant.source is source for name in variant.splits}
             with self.document.blame("datasets", source.label):
                 source.decode(stages, needed)

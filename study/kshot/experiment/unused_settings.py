@@ -6,6 +6,7 @@ from kshot.config.document import Document, Keys
 from kshot.config.schema import StudyFile
 from kshot.experiment import overrides
 from kshot.experiment.method_config import MethodConfig
+from kshot.experiment.method_test import IMBALANCE
 from kshot.experiment.overrides import Points, searched
 from kshot_spaces import paths
 from kshot_spaces.space import Params
@@ -24,6 +25,8 @@ def check(document: Document, file: StudyFile, points: Points) -> None:
             _blind_search(config, point)
     overrides.check(document, points)
     _look_alikes(points)
+    for config in {config.label: config for config, _ in points}.values():
+        _extras(config)
     search = file.search
     if search and search.sampler == "tpe" and search.trials <= max(search.startup, search.parallel):
         log.warning("search.trials is not above search.startup and search.parallel, so every trial is random.")
@@ -31,7 +34,7 @@ def check(document: Document, file: StudyFile, points: Points) -> None:
 
 def _unused_keys(document: Document, file: StudyFile, points: Points) -> None:
     """A key of a grid or a space that no method has is a misspelling."""
-    asked: dict[Keys, Points] = {("grid", path): points for path in file.grid}
+    asked: dict[Keys, Points] = {("grid", path): points for path in file.grid if path != IMBALANCE}
     used: set[Keys] = {("grid", path) for _, point in points for path in point}
     for config, point in points:
         section = config.search_keys("space")
@@ -53,6 +56,19 @@ def _unused_keys(document: Document, file: StudyFile, points: Points) -> None:
         raise document.error(("search", "space"), "there is nothing to search. Name settings that the methods have.")
     if "test.unknown" in file.grid and not any(task.reads_unknown for task in file.test.loaded_tasks()):
         raise document.error(("grid", "test.unknown"), "only open_set tests have this. Add it to test.tasks.")
+
+
+def _extras(config: MethodConfig) -> None:
+    """A study that extends another may have fewer episodes or data sets than its methods were written for."""
+    file = config.file
+    if (config.own_test.episodes or 0) > file.test.episodes and "test.episodes" not in file.grid:
+        message = f"this is above test.episodes, so the method has {file.test.episodes:,} like the others."
+        log.warning("%s", config.document.error(("methods", config.label, "test", "episodes"), message))
+    tasks_named = [*tasks.TASKS, *(task.name for task in file.test.loaded_tasks())]
+    for figures in config.extras.published:
+        if figures.task not in tasks_named:
+            message = f"there is no task named {figures.task!r}. {choose_from(figures.task, tasks_named)}"
+            raise config.document.error(("methods", config.label, "published"), message)
 
 
 def _overlaps(config: MethodConfig, point: Params) -> None:
@@ -94,6 +110,7 @@ def _look_alikes(points: Points) -> None:
     methods = {config.label: config for config, _ in points if not config.matched_shot}
     first_with: dict[tuple[str, str], str] = {}
     for label, config in methods.items():
-        settings = digest(config.resolve({}).document()), digest(config.own_search.model_dump(mode="json"))
+        extras = config.own_search.model_dump(mode="json"), config.own_test.model_dump(exclude_unset=True)
+        settings = digest(config.resolve({}).document()), digest(extras)
         if (first := first_with.setdefault(settings, label)) != label:
             log.warning("Methods %r and %r have the same settings: a label selects nothing.", first, label)

@@ -76,12 +76,17 @@ class Variant:
     @cached_property
     def asked_tests(self) -> list[AnyTest]:
         """A grid may sweep these. The search does not follow it, so that the whole sweep tests one winner."""
-        return self.config.test(self.grid).tests()
+        return self.config.tests(self.grid)
 
     @property
     def objective_test(self) -> AnyTest:
         assert self.search
-        return self.config.file.test.objective_test(self.objective, self.search.episodes)
+        return self.config.testing.for_a_search(self.objective, self.search.episodes)
+
+    @property
+    def every_test(self) -> list[AnyTest]:
+        """Of its final runs and of its search."""
+        return [*self.asked_tests, self.objective_test] if self.search else self.asked_tests
 
     @property
     def splits(self) -> set[SplitName]:

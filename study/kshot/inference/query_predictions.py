@@ -89,10 +89,13 @@ def _tabulated(
     groups: Iterable[Group], classes: np.ndarray, images: np.ndarray, into: list[pd.DataFrame]
 ) -> Iterator[Group]:
     """Passes the groups on, and keeps a frame of each. The logits of a whole test might not fit in memory."""
+    done = 0
     for episodes, predictions in groups:
+        count, queries_in_each = episodes.query.shape
         queries = episodes.query.numel()
         scores, accepted = predictions.scores, predictions.accepted
         columns = {
+            "episode": np.arange(done, done + count).repeat(queries_in_each),
             "image": images[_flat(episodes.query)],
             "class": classes[_flat(episodes.query_classes)],
             "known": _flat(predictions.known),
@@ -102,6 +105,7 @@ def _tabulated(
             "accepted": pd.array([None] * queries if accepted is None else _flat(accepted), dtype="boolean"),
         }
         into.append(pd.DataFrame(columns))
+        done += count
         yield episodes, predictions
 
 
@@ -112,8 +116,8 @@ def _flat(values: torch.Tensor) -> np.ndarray:
 def _with_its_test(frame: pd.DataFrame, test: Test) -> pd.DataFrame:
     if "logits" not in tasks.episode_task(test).gives:  # the softmax over one class is always 1
         frame["probability"] = math.nan
-    episode = np.arange(test.episodes).repeat(len(frame) // test.episodes)
-    first = pd.DataFrame({"task": test.task, "way": test.way, "shot": test.shot, "episode": episode})
+    task, way, shot, _ = test.metric("")
+    first = pd.DataFrame({"task": task, "way": way, "shot": shot}, index=frame.index)
     return pd.concat([first, frame], axis=1)
 
 

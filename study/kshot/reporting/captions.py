@@ -5,6 +5,7 @@ from string import Template
 
 from kshot.storage.index import DatasetRecord, describe, show
 from kshot.storage.merging import Entry
+from kshot_reports.findings import FEWER_EPISODES
 from kshot_reports.task_facts import TaskFacts
 from kshot_spaces import paths
 from kshot_trainables.core.files import digest
@@ -56,7 +57,18 @@ def _of_tests(group: list[Entry], tests: list[AnyTest], facts: TaskFacts) -> lis
     if len(noises) == len(tests):  # otherwise the rows' labels or the table's notes say which have it
         described = (describe(noise.model_dump(exclude_none=True)) for noise in noises)
         sentences.append(f"Support images carry noise: {_either(described)}.")
-    return sentences
+    return sentences + _of_imbalances(tests)
+
+
+def _of_imbalances(tests: list[AnyTest]) -> list[str]:
+    imbalances = [f"{test.imbalance:g}" for test in tests if isinstance(test, Test) and test.imbalance]
+    if not imbalances:
+        return []
+    opening = "The queries are imbalanced:" if len(imbalances) == len(tests) else "Where the queries are imbalanced,"
+    return [
+        f"{opening} their total is the same, but a Dirichlet distribution of concentration {_either(imbalances)} "
+        "divides them among the classes."
+    ]
 
 
 def _of_searches(group: list[Entry]) -> str:
@@ -148,6 +160,10 @@ def caption(group: list[Entry], task: str, facts: TaskFacts) -> str:
         f"Images are {size} px." if size else "The features were supplied, and are the same for every seed.",
         f"Data fingerprint: {fingerprint(record)}.",
     ]
+    if record.train_on:
+        sentences.insert(0, f"The models are trained, validated and searched on {record.train_on}.")
+    if any(entry.variant.fewer_episodes for entry in group):
+        sentences.append(FEWER_EPISODES)
     if larger := unique(
         e.variant.label for e in group if paths.get(e.variant.settings, ["train", "classes"]) == "train+val"
     ):
@@ -168,7 +184,7 @@ def provenance(entries: list[Entry]) -> dict[str, str]:
         }
         known[f"{entry.variant.dataset}, fingerprint"] = fingerprint(record)
         known[f"{entry.variant.dataset}, settings"] = describe(
-            {k: v for k, v in record.settings.items() if k != "path"}
+            {k: v for k, v in record.settings.items() if k != "path" and (k, v) != ("train_on", None)}
         )
         if record.ignored_files:
             known[f"{entry.variant.dataset}, left out"] = f"{record.ignored_files:,} files that are no image of a class"

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from kshot.errors import InputError
+from kshot.reporting import leaderboard
 from kshot.reporting.captions import caption, provenance, unique
 from kshot.reporting.comparison import compare
 from kshot.reporting.problems import problems
@@ -15,7 +16,17 @@ from kshot.storage.index import Index, SearchRecord, describe, label_of, show
 from kshot.storage.merging import Entry, entries_of, pooled
 from kshot.storage.store import Store
 from kshot_reports.cell import Cell
-from kshot_reports.findings import TRANSDUCTIVE, Augmentation, Clouds, Findings, Row, Search, SeedDetails, Trial
+from kshot_reports.findings import (
+    TRANSDUCTIVE,
+    Augmentation,
+    Clouds,
+    Findings,
+    Row,
+    Search,
+    SeedDetails,
+    Trial,
+    episodes_mark,
+)
 from kshot_reports.task_facts import TaskFacts
 from kshot_spaces import paths
 from kshot_trainables.core.result import Result
@@ -23,12 +34,17 @@ from kshot_trainables.core.tasks import Column, Test
 
 T = TypeVar("T")
 
+_WHAT_MAKES_A_TEST_HARD = {"query", "unknown", "noise", "imbalance", "examples", "own"}
+
 
 def collect(stores: list[Store]) -> Findings:
     indexes = [store.index() for store in stores]
     entries = [entry for store, index in zip(stores, indexes, strict=True) for entry in entries_of(store, index)]
     rows = pooled(entries)
+    ranking = any(index.file.get("ranking") for index in indexes)
     shown = list(_rows(rows))
+    if ranking:
+        shown = [_for_a_ranking(row, entry) for row, entry in zip(shown, rows, strict=True)]
     detailed = {path.name.partition(".")[0] for store in stores for path in store.folder.glob("details/*")}
     tables = dict.fromkeys((entry.variant.dataset, test.task) for entry in rows for test in entry.variant.tests)
     tasks = _tasks(indexes)
@@ -47,6 +63,8 @@ def collect(stores: list[Store]) -> Findings:
         winners=study_files(rows),
         published=compare(rows, shown),
         tasks=tasks,
+        trained_on={entry.variant.dataset: entry.dataset.train_on for entry in rows if entry.dataset.train_on},
+        ranking=ranking,
     )
 
 
@@ -70,7 +88,20 @@ def _tasks(indexes: list[Index]) -> dict[str, TaskFacts]:
 def _cell(entry: Entry, text: str) -> Cell:
     """A protocol's way is the number of classes that it scores."""
     column = Column.parse(text)
-    return Cell(*column._replace(way=column.way or len(entry.dataset.scored(column.task).classes)))
+    if entry.index.tasks[column.task].all_classes:
+        column = column._replace(way=len(entry.dataset.scored(column.task).classes))
+    return Cell(*column)
+
+
+def _for_a_ranking(row: Row, entry: Entry) -> Row:
+    """With the costs and the published figure of each test, under the cell of the metric that ranks it."""
+    costs, figures = {}, {}
+    for test in entry.variant.tests:
+        cell = _cell(entry, str(test.metric(entry.index.tasks[test.task].main[0])))
+        costs[cell] = leaderboard.costs(entry, test)
+        if figure := leaderboard.figure(entry, test):
+            figures[cell] = figure
+    return replace(row, costs=costs, figures=figures)
 
 
 def _rows(entries: list[Entry]) -> Iterator[Row]:
@@ -93,12 +124,12 @@ def _row(entry: Entry) -> Row:
     for metric, reason in variant.cells.items():
         cell = _cell(entry, metric)
         if test := tests.get(Column.parse(metric)._replace(metric="")):
-            hardness[cell] = describe(test.model_dump(include={"query", "unknown", "noise", "examples", "own"}))
+            hardness[cell] = describe(test.model_dump(include=_WHAT_MAKES_A_TEST_HARD))
         if reason:
             dashes[cell] = reason
         else:
             values[cell] = {s: complete[s].metrics[metric] if s in complete else math.nan for s in results}
-    mark = TRANSDUCTIVE if variant.transductive else ""
+    mark = episodes_mark(variant.fewer_episodes) + (TRANSDUCTIVE if variant.transductive else "")
     return Row(
         dataset=variant.dataset,
         method=variant.method,
@@ -114,6 +145,8 @@ def _row(entry: Entry) -> Row:
         details=partial(_details, entry),
         augmentation=_augmentation(entry, complete) if variant.settings.get("augmenter") else None,
         tests=hardness,
+        imbalances={test.task: test.imbalance for test in variant.tests if isinstance(test, Test) and test.imbalance},
+        fewer_episodes=variant.fewer_episodes,
         noise=next((describe(noise.model_dump(exclude_none=True)) for noise in noises if noise), ""),
     )
 

@@ -20,6 +20,8 @@ def compare(entries: Iterable[Entry], rows: Iterable[Row]) -> comparison.Compari
         variant = entry.variant
         if not (variant.settings and comparison.concerned(entry.dataset.settings["type"], entry.index.name)):
             continue
+        if entry.dataset.train_on:  # the papers' models trained on the data set that they were tested on
+            continue
         if variant.dataset not in datasets:
             datasets[variant.dataset] = _data(entry)
         data = datasets[variant.dataset]
@@ -27,7 +29,7 @@ def compare(entries: Iterable[Entry], rows: Iterable[Row]) -> comparison.Compari
         trials = variant.search.trials if variant.search else []
         searched = tuple(sorted({path for trial in trials for path in trial.params}))
         for test in variant.tests:
-            if test.task not in RELEASED_TASKS:  # no paper has it
+            if test.task not in RELEASED_TASKS or test.task in row.imbalances:  # no paper has it
                 continue
             document = test.model_dump(mode="json", exclude={"metrics"})
             matched = variant.matched_shot is not None

@@ -37,6 +37,7 @@ def _shared(entry: Entry) -> dict[str, Any]:
     sections = {
         "train": file["train"],
         "test": file["test"],
+        "ranking": file.get("ranking"),
         "grid": grid,
         "seeds": list(entry.results),
         **entry.index.machine,
@@ -62,7 +63,14 @@ def _own(entry: Entry) -> dict[str, Any]:
         parts = paths.put(parts, keys, str(Path(folder, os.path.expanduser(file))))
     shared = entry.index.file["train"]
     own = {key: value for key, value in train.items() if key not in unused and value != shared.get(key)}
-    return parts | ({"train": own} if own else {})
+    sections = {"train": own, "test": entry.variant.own_test, "published": entry.variant.published}
+    return parts | {key: section for key, section in sections.items() if section}
+
+
+def _datasets(entry: Entry) -> dict[str, Any]:
+    """A row's data set, after the one that trains its models, if that is another."""
+    labels = filter(None, [entry.dataset.train_on, entry.variant.dataset])
+    return {label: entry.index.datasets[label].settings for label in labels}
 
 
 def _methods(group: list[Entry]) -> dict[str, Entry]:
@@ -88,7 +96,7 @@ def _text(name: str, group: list[Entry]) -> str:
     study = {
         "name": f"{first.index.name[:_LONGEST_LABEL]}-final",
         "description": first.index.description,
-        "datasets": {first.variant.dataset: first.dataset.settings},
+        "datasets": _datasets(first),
         "methods": {label: _own(entry) for label, entry in methods.items()},
         "searched_before": {label: trials for label, entry in methods.items() if (trials := _trials(entry))},
         "baseline": baseline if baseline in methods else None,

@@ -26,6 +26,11 @@ class DatasetRecord(BaseModel):
         """None for a data set that is generated."""
         return self.settings.get("path")
 
+    @property
+    def train_on(self) -> str | None:
+        """The label of the data set whose training and validation splits these are, if they are not its own."""
+        return self.settings.get("train_on")
+
     def scored(self, task: str) -> SplitRecord:
         """The images behind a task's final results."""
         return self.splits["test_scored" if task == "low_shot" else "test"]
@@ -66,6 +71,9 @@ class VariantRecord(BaseModel):
     settings: dict[str, Any]  # the winner's, once there is one
     hierarchy_folder: str | None = None  # what `augmenter.hierarchy` is relative to, which may be an extended file's
     transductive: bool = False  # whether a query's score may depend on the other queries
+    own_test: dict[str, Any] = {}  # the method's own `test`, as far as the study file gives it
+    fewer_episodes: int | None = None  # the number of its test episodes, if the study's other methods have more
+    published: list[dict[str, Any]] = []  # the method's, for every data set
     cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
     search: SearchRecord | None
     runs: list[str]  # result keys in the order of the study's seeds; none until the search has a winner

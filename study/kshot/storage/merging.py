@@ -7,7 +7,7 @@ from kshot.errors import InputError
 from kshot.storage.index import DatasetRecord, Index, VariantRecord, label_of
 from kshot.storage.store import Store
 from kshot_trainables.core.result import Result
-from kshot_trainables.core.tasks import AnyTest
+from kshot_trainables.core.tasks import AnyTest, Test
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ def _check_alike(row: list[Entry]) -> None:
     first = _leading(row)
     method = f"method {first.variant.label!r}"
     test_of_column: dict[object, AnyTest] = {}
+    imbalance_of_task: dict[str, float | None] = {}
     machines: set[str] = set()
     for entry in row:
         if entry.variant.settings not in ({}, first.variant.settings):
@@ -99,6 +100,8 @@ def _check_alike(row: list[Entry]) -> None:
         for test in entry.variant.tests:
             if test_of_column.setdefault(test.metric(""), test) != test:
                 raise _conflict(first, entry, method, "tests")
+            if isinstance(test, Test) and imbalance_of_task.setdefault(test.task, test.imbalance) != test.imbalance:
+                raise _conflict(first, entry, method, "imbalances")
         machines |= {str(result.job["machine"]) for result in entry.results.values() if result}
         if len(machines) > 1:
             raise _conflict(first, entry, method, "precisions or devices")

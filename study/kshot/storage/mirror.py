@@ -25,7 +25,7 @@ _SECONDS_AFTER_AN_INTERRUPTION = 3.0
 _TRANSFERS = 8
 # Decoded data, features and MLflow's store are large, and are made again from these. What names files comes after them.
 _FOLDERS = (
-    *(f"stages/{stage}" for stage in ("checkpoints", "pretrain", "train", "fit", "evaluate", "thresholds")),
+    *(f"stages/{stage}" for stage in ("checkpoints", "pretrain", "train", "fit", "evaluate", "thresholds", "seconds")),
     *("suggestions", "models", "details", "results", "report/figures", "report"),
 )
 _INDEX = "study.json"

@@ -85,8 +85,8 @@ def test_the_page_runs_and_its_report_needs_no_module(folder, capsys):
 
 def test_adding_or_editing_a_metric_repeats_only_the_tests(study, folder, steps_trained):
     def files():
-        every = (folder / "out/stages").rglob("*")
-        return {path: path.stat().st_mtime_ns for path in every if path.is_file() and "evaluate" not in path.parts}
+        every = (folder / "out/stages").glob("*/*")
+        return {path: path.stat().st_mtime_ns for path in every if path.parent.name not in ("evaluate", "seconds")}
 
     rejector = {"type": "ocml", "frozen": {"episodes": 2}, "calibration": "validation"}
     study = with_test(study, tasks=["closed_set", "open_set"]) | {"methods": {"A": {"rejector": rejector}}, "seeds": 1}

@@ -170,16 +170,26 @@ class Sampler:
         self.seed = seed
         self.first_rows = counts.cumsum(0) - counts
 
+    def streams(self, start: int, stop: int, count: int) -> tuple[Tensor, ...]:
+        """`count` seeds [E] for the episodes `start` to `stop`. Asking for more leaves the first as they are."""
+        return randomness.branch(randomness.draws(self.seed, start, stop, self.counts.device), count).unbind(1)
+
+    def pick_classes(self, bits: Tensor, count: int) -> Tensor:
+        """[E] -> [E, count] distinct classes."""
+        return self.classes[randomness.distinct(bits, len(self.classes), count)]
+
+    def pick_rows(self, bits: Tensor, classes: Tensor, count: int) -> Tensor:
+        """[E], [E, N] -> [E, N, count] distinct rows of each class. Places beyond a class's size mean nothing."""
+        for_each_class = randomness.branch(bits, classes.shape[1])
+        return self.first_rows[classes, None] + randomness.distinct(for_each_class, self.counts[classes, None], count)
+
     def draw(self, start: int, stop: int) -> Episodes:
         """Episodes `start` to `stop`."""
         shape = self.shape
         width = shape.way + shape.unknown
-        bits = randomness.draws(self.seed, start, stop, self.counts.device)
-        for_classes, for_rows, for_order = randomness.branch(bits, 3).unbind(1)
-        classes = self.classes[randomness.distinct(for_classes, len(self.classes), width)]
-        rows = self.first_rows[classes, None] + randomness.distinct(
-            randomness.branch(for_rows, width), self.counts[classes, None], shape.query + shape.shot
-        )
+        for_classes, for_rows, for_order = self.streams(start, stop, 3)
+        classes = self.pick_classes(for_classes, width)
+        rows = self.pick_rows(for_rows, classes, shape.query + shape.shot)
         support = rows[:, : shape.way, shape.query :]
         order = randomness.permutations(for_order, width * shape.query)
         labels = order // shape.query

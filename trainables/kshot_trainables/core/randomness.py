@@ -68,10 +68,10 @@ def normal(bits: Tensor) -> Tensor:
 def distinct(bits: Tensor, size: Tensor | int, count: int) -> Tensor:
     """[...] -> [..., count] distinct integers below `size`, uniform over ordered samples.
 
-    A larger `count` extends the sample. The cost does not depend on `size`.
+    A larger `count` extends the sample. Picks after the first `size` mean nothing. The cost does not depend on `size`.
     """
     # Pick j is a rank among the values not yet taken (a Lehmer code); decoding steps over the taken ones.
-    picks = _shift(branch(bits, count), 1) % (size - torch.arange(count, device=bits.device))
+    picks = _shift(branch(bits, count), 1) % (size - torch.arange(count, device=bits.device)).clamp(min=1)
     for j in reversed(range(count - 1)):
         picks[..., j + 1 :] += picks[..., j + 1 :] >= picks[..., j, None]
     return picks

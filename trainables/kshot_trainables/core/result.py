@@ -36,6 +36,13 @@ class Details(BaseModel):
     illustration: Illustration | None = None
 
 
+class Cost(BaseModel):
+    """What one test of a run took, whichever runs computed its stages. None where a stage's time is not known."""
+
+    preparing: float | None  # the seconds of training, embedding and fitting, without pre-training
+    episode: float | None  # the seconds of one episode, or of one draw of a protocol
+
+
 class Result(BaseModel):
     """How a job ended, and what it measured."""
 
@@ -51,7 +58,8 @@ class Result(BaseModel):
     chosen_episode: int | None = None
     stages: dict[str, str] = {}  # the keys of the files in the stage cache
     started: float
-    seconds: float
+    seconds: float  # by the clock, so it depends on what was cached
+    costs: dict[str, Cost] = {}  # of a final run's tests, under names like closed_set/5way-1shot/episodes
     environment: dict[str, str] = {}
     # These two are stored in files of their own:
     details: Details | None = None

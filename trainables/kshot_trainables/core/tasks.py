@@ -1,15 +1,17 @@
 """Tests as plain values: what a job asks for, and what a study folder stores. `tasks/` has the code that runs them."""
 
 import re
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
-from kshot_trainables.core.settings import ConfigError, Count, NonNegative, Settings, Whole
+from kshot_trainables.core.settings import ConfigError, Count, NonNegative, Real, Settings, Whole
 
 Task = str  # the name of a task, such as closed_set
 Protocol = Literal["low_shot", "long_tail"]  # the tasks for which a data set is divided in a way of their own
+Concentration = Annotated[Real, Field(ge=0.01, le=10_000)]  # of a Dirichlet distribution
 
+_ADDITIONS = ("metrics", "own", "imbalance", "varies")
 _COLUMN = re.compile(r"(?P<task>\w+)/(?:(?:(?P<way>[1-9][0-9]*)way-)?(?P<shot>[1-9][0-9]*)shot/)?(?P<metric>\w+)")
 
 
@@ -27,7 +29,7 @@ class Shape(Settings):
 
 
 class Column(NamedTuple):
-    """A metric of one test, written `closed_set/5way-1shot/accuracy`. A way or shot that the data decides is 0."""
+    """A metric of one test, written `closed_set/5way-1shot/accuracy`. A way or shot that is not chosen is 0."""
 
     task: Task
     way: int
@@ -71,8 +73,8 @@ class OwnTask(Settings):
 class _StoredTest(Settings):
     @model_serializer(mode="wrap")
     def _without_unused_additions(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """`metrics` and `own` are stored only by the tests that use them."""
-        return {key: value for key, value in dump(self).items() if value or key not in ("metrics", "own")}
+        """Some fields are stored only by the tests that use them, and so are in no other test's key."""
+        return {key: value for key, value in dump(self).items() if value or key not in _ADDITIONS}
 
 
 class Test(Shape, _StoredTest):
@@ -88,6 +90,10 @@ class Test(Shape, _StoredTest):
     """The metrics that are added to the task's own, as `test.metrics` names them."""
     own: OwnTask | None = None
     """The task's class and settings, if it is a user's."""
+    imbalance: Concentration | None = None
+    """The concentration of the Dirichlet distribution that divides the queries among the classes, if one does."""
+    varies: bool = False
+    """Whether each episode has a shape of its own. The test's shape is then that of the smallest."""
 
     @classmethod
     def of(cls, task: Task, way: int, shot: int, query: int, unknown: int | None, episodes: int) -> Self:
@@ -99,6 +105,8 @@ class Test(Shape, _StoredTest):
         return cls(task=task, way=way, shot=shot, query=query, unknown=unknown, episodes=episodes)
 
     def metric(self, name: str) -> Column:
+        if self.varies:
+            return Column(self.task, 0, 0, name)
         return Column(self.task, self.way, self.shot, name)
 
 

@@ -44,6 +44,9 @@ class DataSet(Settings):
 
     type: str
     """The name of a built-in data set, or `module:Class` for your own reader."""
+    train_on: str | None = None
+    """The label of another data set of the study, which trains, validates and searches the models. Of this one, only
+    the test classes are then used."""
     split_seed: Whole = 0
     """The seed that divides the classes if the data has no split. It also picks the images that `low_shot` and
     `long_tail` hold out, and each class's place in the tail."""

@@ -85,6 +85,21 @@ def with_tasks(library: Library, items: Items, receive: Callable[[Iterable[Task]
     library.decode(items, cast(Pixels, _Recipient(receive)))
 
 
+def side_by_side(first: Library, second: Library) -> Library:
+    """The pictures of two libraries, numbered one after the other, for `with_tasks` alone."""
+    offset = len(first.hashes)
+
+    def hand_over(items: Items, into: Pixels) -> None:
+        def receive(rows: Items, tasks: Iterable[Task]) -> None:
+            cast(_Recipient, into).receive(task._replace(row=int(rows[task.row])) for task in tasks)
+
+        for library, start, is_its in [(first, 0, items < offset), (second, offset, items >= offset)]:
+            if is_its.any():
+                with_tasks(library, items[is_its] - start, partial(receive, np.flatnonzero(is_its)))
+
+    return Library(np.concatenate([first.hashes, second.hashes]), first.decoder, first.shape, hand_over)
+
+
 class Preprocessing(Settings):
     """All that decides a picture's pixels."""
 

@@ -13,7 +13,7 @@ from kshot_trainables.core.episodes import UNKNOWN, Episodes, OfEachRow, Rows
 from kshot_trainables.core.hardware import Machine
 from kshot_trainables.core.noise import corrupt
 from kshot_trainables.core.optimisation import Diverged
-from kshot_trainables.core.tasks import Noise, Test
+from kshot_trainables.core.tasks import Noise, Shape, Test
 from kshot_trainables.core.transforms import to_unit
 from kshot_trainables.evaluation import embedding
 from kshot_trainables.evaluation.measuring import measure
@@ -73,8 +73,8 @@ def refuse_not_finite(finite: list[Tensor]) -> None:
         )
 
 
-def _rows_in_an_episode(test: Test) -> int:
-    return test.way * test.shot + (test.way + test.unknown) * test.query
+def _rows_in_an_episode(shape: Shape) -> int:
+    return shape.way * shape.shot + (shape.way + shape.unknown) * shape.query
 
 
 def _episodes_in_a_batch(model: Model, features: Rows, test: Test) -> int:
@@ -88,7 +88,8 @@ def _episodes_in_a_batch(model: Model, features: Rows, test: Test) -> int:
 
 def _tables(features: Rows, test: Test) -> Callable[[OfEachRow], Rows] | None:
     """What `Inputs.each` looks its functions up in, if the test uses each example often enough."""
-    if test.episodes * _rows_in_an_episode(test) <= _USES_THAT_REPAY_A_TABLE * len(features.values):
+    shape = tasks.episode_task(test).usual_shape(test, len(features.counts), len(features.values))
+    if test.episodes * _rows_in_an_episode(shape) <= _USES_THAT_REPAY_A_TABLE * len(features.values):
         return None
     return lru_cache(_MOST_TABLES)(partial(_mapped, features))
 
@@ -117,7 +118,7 @@ def predictions(
     task = tasks.episode_task(test)
     tables = _tables(features, test)
     batch = _episodes_in_a_batch(model, features, test)
-    group = _episodes_in_a_group(test, batch)
+    group = 1 if test.varies else _episodes_in_a_group(test, batch)  # a tensor holds episodes of one shape
     for first in range(0, test.episodes, group):
         last = min(first + group, test.episodes)
         episodes = task.draw(test, features.counts, seed, first, last)

@@ -102,7 +102,8 @@ def memory_needs(job: Job) -> MemoryNeeds:
             values = classes * test.examples * _width(job) + min(classes * scored, 2**26)
             features = max(features, _COPIES_IN_A_PROTOCOL * values)
         else:
-            shapes.append(test)
+            split = job.data.splits[job.split]
+            shapes.append(tasks.episode_task(test).largest_shape(test, split.classes, split.images))
             results += test.episodes * len(tasks.metrics_of(test)) * _BYTES_IN_A_RESULT
     return MemoryNeeds(
         idle=_BYTES_IN_AN_IDLE_WORKER,
@@ -157,9 +158,11 @@ def evaluation(job: Job, test: AnyTest) -> float:
         classes, images = _label_space(job)
         values = (classes * test.examples + images) * _SCORING_A_FEATURE + classes * images * _A_MULTIPLICATION
         return test.draws * (values * _features(job) + _generating(job, classes))
-    pixels = _pairs(job, test) + (_pixels(job, test.way * test.shot) if test.noise else 0)
-    scoring = _images(test) * _features(job) * _SCORING_A_FEATURE + _generating(job, test.way)
-    return test.episodes * (scoring + pixels * _EMBEDDING_A_PIXEL + _adapting(job, test) * _TRAINING_A_PIXEL)
+    split = job.data.splits[job.split]
+    shape = tasks.episode_task(test).usual_shape(test, split.classes, split.images)
+    pixels = _pairs(job, shape) + (_pixels(job, shape.way * shape.shot) if test.noise else 0)
+    scoring = _images(shape) * _features(job) * _SCORING_A_FEATURE + _generating(job, shape.way)
+    return test.episodes * (scoring + pixels * _EMBEDDING_A_PIXEL + _adapting(job, shape) * _TRAINING_A_PIXEL)
 
 
 def validation(job: Job) -> float:

@@ -14,6 +14,7 @@ from kshot_trainables.model.model import Model
 from kshot_trainables.pipeline import cost
 from kshot_trainables.pipeline.job import Job
 from kshot_trainables.pipeline.stage_cache import StageCache, origin_of
+from kshot_trainables.pipeline.stopwatch import Stopwatch
 
 
 class FeatureTables:
@@ -48,8 +49,9 @@ class FeatureTables:
         """Features that training has already computed."""
         if self.job.data.features:  # the stored ones are exact
             return
+        key = self.job.embed_key(self.step, split)
+        self.cache.write_seconds(key, 0.0)
         if self.is_kept:
-            key = self.job.embed_key(self.step, split)
             values = features.values
             with self.cache.writing_table(key, self._origin, values.shape, values.dtype, keep=True) as table:
                 table[:] = values
@@ -64,6 +66,8 @@ class FeatureTables:
         key = job.embed_key(self.step, split)
         shape = (rows, model.width)
         with self.cache.writing_table(key, self._origin, shape, job.machine.dtype, keep=self.is_kept) as table:
-            for done in embedding.fill(table, model, images, job.machine, threads):
+            watch = Stopwatch(job.machine.device)
+            for done in watch.timing(embedding.fill(table, model, images, job.machine, threads)):
                 yield cost.embedding(job, split) * done / rows
+            self.cache.write_seconds(key, watch.seconds)
         return self._load(split, table)

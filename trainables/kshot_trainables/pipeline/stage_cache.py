@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import math
 import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -148,6 +149,23 @@ class StageCache:
             return table.to(torch.float32, copy=True)
         with mapped.writing(self.table_path("copy"), table.shape, torch.float32, keep=False) as copy:
             return copy.copy_(table)
+
+    def _seconds_path(self, key: str) -> Path:
+        return self.root / "seconds" / f"{key}.txt"
+
+    def read_seconds(self, key: str) -> float:
+        """How long the stage with this key took when it was computed. NaN if that is not known."""
+        try:
+            return float(self.fetched(self._seconds_path(key)).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return math.nan
+
+    def write_seconds(self, key: str, seconds: float) -> None:
+        """In a file of their own, so that a stage's file has the same bytes whenever it is computed.
+
+        Write them first, since other jobs go on as soon as the stage's file is there.
+        """
+        self._store(self._seconds_path(key), repr(seconds).encode())
 
     def checkpoint_path(self, key: str) -> Path:
         return self.root / "checkpoints" / f"{key}.pt"

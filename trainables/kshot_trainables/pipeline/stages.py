@@ -3,8 +3,10 @@
 The methods are generators that yield the work done as they go, so that a runner can report between pieces.
 """
 
+import math
 import time
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from torch import Tensor
@@ -25,6 +27,7 @@ from kshot_trainables.pipeline.feature_tables import FeatureTables
 from kshot_trainables.pipeline.job import Job
 from kshot_trainables.pipeline.stage_cache import StageCache, Stored, origin_of
 from kshot_trainables.pipeline.stage_list import Stage
+from kshot_trainables.pipeline.stopwatch import Stopwatch
 from kshot_trainables.tasks import catalogue as tasks
 from kshot_trainables.training import fitting
 from kshot_trainables.training.trainer import History, Trainer
@@ -99,7 +102,7 @@ class Stages:
             images = self._training_images()
             self.trainer = Trainer.on_episodes(job.method, job.dimensions, job.machine, job.seed, *images, start)
         guard = state_checks.Training(self.trainer.model, job.method.shape)
-        history = yield from self._advance(self.trainer, job.training_key, until, cost.step(job))
+        history, seconds = yield from self._advance(self.trainer, job.training_key, until, cost.step(job))
         guard.refuse_what_is_not_saved()
         guard.refuse_silent_losses(self.trainer.step)
         # Training sees no mirror images, and the head that stands in may read less of an image than the real one will.
@@ -109,6 +112,7 @@ class Stages:
         curves = history.curves()
         if pretrained:
             curves |= {f"pretraining_{name}": curve for name, curve in pretrained.notes["curves"].items()}
+        self.cache.write_seconds(key, seconds)
         return self.cache.write(
             "train", key, history.best_weights, curves=curves, chosen_episode=history.chosen_episode
         )
@@ -132,7 +136,7 @@ class Stages:
         images = self._training_images()
         trainer = Trainer.on_batches(job.method, job.dimensions, job.machine, job.seed, *images, teacher)
         steps = trainer.loop.steps
-        history = yield from self._advance(trainer, key, round(share * steps), cost.pretraining_steps(job) / steps)
+        history, _ = yield from self._advance(trainer, key, round(share * steps), cost.pretraining_steps(job) / steps)
         trainer.model.load_weights("joint", history.best_weights)
         assert isinstance(trainer.model, PretrainingModel)
         weights = trainer.model.stored()
@@ -141,20 +145,29 @@ class Stages:
             curves["validation"] = of_the_pilot.notes["curves"]["validation"]
         return self.cache.write("pretrain", key, weights, curves=curves, chosen_share=history.chosen_episode / steps)
 
-    def _advance(self, trainer: Trainer, key: str, until: int, work_in_a_step: float) -> Working[History]:
-        """From where the trainer stands or, if that is further, from the last checkpoint."""
+    def _advance(self, trainer: Trainer, key: str, until: int, work_in_a_step: float) -> Working[tuple[History, float]]:
+        """From where the trainer stands or, if that is further, from the last checkpoint. It gives the seconds too."""
+        watch = Stopwatch(self.job.machine.device, math.nan if trainer.step else 0.0)
         state = self.cache.read_checkpoint(key, self.device)
         if state and trainer.step < len(state["history"]["losses"]) <= until:
             trainer.load_state_dict(state)
             trainer.best_features = None
+            watch.seconds = state.get("seconds", math.nan)
         due = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
-        for steps in trainer.advance(until):
+        for steps in watch.timing(trainer.advance(until)):
             if (started := time.monotonic()) > due:
-                self.cache.write_checkpoint(key, trainer.state_dict())
+                self.cache.write_checkpoint(key, trainer.state_dict() | {"seconds": watch.seconds})
                 # A slow disk or a busy head gets fewer.
                 due = started + SECONDS_BETWEEN_CHECKPOINTS * max(1, time.monotonic() - started)
             yield steps * work_in_a_step if steps else cost.validation(self.job)
-        return trainer.history
+        return trainer.history, watch.seconds
+
+    @contextmanager
+    def _timing(self, key: str) -> Iterator[None]:
+        watch = Stopwatch(self.job.machine.device)
+        with watch.running():
+            yield
+        self.cache.write_seconds(key, watch.seconds)
 
     def _restored(self) -> Working[Model]:
         """The whole model, with the weights of the parts that trained jointly."""
@@ -179,7 +192,8 @@ class Stages:
         elif job.method_is_fitted:
             training = yield from self.features(job.method.train.classes)
             held_out = yield from self.features(job.method.held_out)
-            fitting.fit(model, training, held_out, job.method.shape, job.seed, self.cache.private_copy)
+            with self._timing(key):
+                fitting.fit(model, training, held_out, job.method.shape, job.seed, self.cache.private_copy)
             self.cache.write("fit", key, model.weights("fitted"), origin=origin)
             yield cost.fitting(job)
         self._model = model
@@ -193,11 +207,11 @@ class Stages:
         model, threshold = (yield from self.fitted()), None
         if isinstance(test, ProtocolTest):
             space = yield from self._label_space()
-            with state_checks.testing(model, job.method.shape):
+            with state_checks.testing(model, job.method.shape), self._timing(key):
                 values = protocols.evaluate(model, space, test, self._test_seed)
         else:
             features, threshold, pictures = yield from self._for_episodes(test)
-            with state_checks.testing(model, test, features):
+            with state_checks.testing(model, test, features), self._timing(key):
                 values = episodic.evaluate(model, features, test, self._test_seed, threshold, pictures)
         stored = self.cache.write("evaluate", key, values, threshold=threshold)
         yield cost.evaluation(job, test)

@@ -1,5 +1,6 @@
 """The one trial function, which Ray Tune and the in-process runner both drive."""
 
+import math
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
@@ -9,7 +10,8 @@ from kshot_trainables.core import hardware, tracebacks
 from kshot_trainables.core.files import disk_is_full
 from kshot_trainables.core.optimisation import Diverged
 from kshot_trainables.core.remote_cache import RemoteCache, RemoteCacheLost
-from kshot_trainables.core.result import Details, Result
+from kshot_trainables.core.result import Cost, Details, Result
+from kshot_trainables.core.tasks import Test
 from kshot_trainables.metrics.catalogue import PER_CLASS, ROC
 from kshot_trainables.model import part_checks
 from kshot_trainables.pipeline import stage_list
@@ -64,8 +66,28 @@ def _run(job: Job, cache: StageCache, found: dict[str, Any]) -> Working[str]:
         trainer = stages.trainer
     stages = Stages(job, cache, job.method.train.episodes, trainer)
     found["metrics"] = yield from _score(stages, found)
+    if job.split == "test":
+        found["costs"] = _costs(job, cache)
     found["thresholds"] = yield from for_predicting(stages)
     return "complete"
+
+
+def _costs(job: Job, cache: StageCache) -> dict[str, Cost]:
+    """From the time that the cache recorded for each stage that a test needs."""
+    costs = {}
+    for goal in stage_list.goals(job, job.method.train.episodes):
+        if goal.test is None:
+            continue
+        before = stage_list.to_compute(goal.parents)
+        preparing = sum(cache.read_seconds(stage.key) for stage in before if stage.kind != "pretrain")
+        episodes = goal.test.episodes if isinstance(goal.test, Test) else goal.test.draws
+        episode = cache.read_seconds(goal.key) / episodes
+        costs[str(goal.test.metric("episodes"))] = Cost(preparing=_if_known(preparing), episode=_if_known(episode))
+    return costs
+
+
+def _if_known(seconds: float) -> float | None:
+    return None if math.isnan(seconds) else seconds
 
 
 def _score(stages: Stages, found: dict[str, Any]) -> Working[dict[str, float]]:

@@ -9,14 +9,18 @@ from kshot_trainables.core.settings import ConfigError, Settings, choose_from
 from kshot_trainables.core.tasks import AnyTest, Column, OwnTask, ProtocolTest, Test
 from kshot_trainables.metrics import catalogue as metrics
 from kshot_trainables.metrics.metric import Metric, Quantity
+from kshot_trainables.tasks import imbalance
 from kshot_trainables.tasks.closed_set import ClosedSet
 from kshot_trainables.tasks.long_tail import LongTail
 from kshot_trainables.tasks.low_shot import LowShot
 from kshot_trainables.tasks.one_class import OneClass
 from kshot_trainables.tasks.open_set import OpenSet
 from kshot_trainables.tasks.task import EpisodeTask, ProtocolTask, Task
+from kshot_trainables.tasks.variable_shape import VariableShape
 
-TASKS: dict[str, Task] = {task.name: task for task in (ClosedSet(), OneClass(), OpenSet(), LowShot(), LongTail())}
+TASKS: dict[str, Task] = {
+    task.name: task for task in (ClosedSet(), OneClass(), OpenSet(), VariableShape(), LowShot(), LongTail())
+}
 
 
 def lookup(given: str | Mapping[str, Any]) -> Task:
@@ -99,7 +103,10 @@ def versions(test: AnyTest, only_metric: str | None = None) -> list[object]:
     """What stands for the code of a test's task and metrics in a cache key, or for just one of the metrics."""
     own_code = [plugins.load(name)[1] for name in own_classes(test)]
     of_metrics = {name: metric.version for name, metric in metrics_of(test).items() if only_metric in (None, name)}
-    return [task_of(test).version, kshot_trainables.metrics.VERSION, of_metrics, own_code]
+    found: list[object] = [task_of(test).version, kshot_trainables.metrics.VERSION, of_metrics, own_code]
+    if isinstance(test, Test) and test.imbalance:
+        found.append(imbalance.VERSION)
+    return found
 
 
 def check_objective(column: Column, tasks: Mapping[str, Task], added: Mapping[str, Metric]) -> Quantity:
@@ -137,8 +144,10 @@ def check_validation_objective(text: str) -> str:
     """For `train.validation.maximize`. Only built-in tasks and their own metrics may reach the key of a training."""
     column = Column.parse(text)
     task = TASKS.get(column.task)
-    if isinstance(task, ProtocolTask):
-        raise ConfigError("checkpoints are chosen on episodes. Write a metric like closed_set/5way-1shot/accuracy.")
+    if isinstance(task, ProtocolTask | VariableShape):
+        raise ConfigError(
+            "checkpoints are chosen on episodes of one shape. Write a metric like closed_set/5way-1shot/accuracy."
+        )
     try:
         check_objective(column, TASKS, {})
     except ConfigError as error:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kshot_trainables.core import settings as core_settings
 from kshot_trainables.core.episodes import Episodes, Sampler
-from kshot_trainables.core.tasks import AnyTest, Noise, OwnTask, Protocol, ProtocolTest, Test
+from kshot_trainables.core.tasks import AnyTest, Noise, OwnTask, Protocol, ProtocolTest, Shape, Test
 from kshot_trainables.data.base.splits import SplitName
 from kshot_trainables.metrics.metric import Metric, Predictions, Quantity, name_of_class
 from kshot_trainables.metrics.top_k import TopK
@@ -30,6 +30,8 @@ class SharedSettings(typing.Protocol):
     def episodes(self) -> int: ...
     @property
     def noise(self) -> Noise | None: ...
+    @property
+    def imbalance(self) -> float | None: ...
     @property
     def draws(self) -> int: ...
     @property
@@ -101,6 +103,11 @@ class Task(ABC):
         """Whether some of its queries are unknown, so that it needs a rejector."""
         return "scores" in self.gives
 
+    @property
+    def reads_imbalance(self) -> bool:
+        """Whether `test.imbalance` changes it."""
+        return False
+
     def serves(self, metric: Quantity) -> bool:
         """Whether it has all that a metric reads."""
         return set(metric.reads) <= set(self.gives)
@@ -136,6 +143,14 @@ class EpisodeTask(Task):
             return Sampler(counts, test, seed, fewest=0).draw(start, stop)
         return sampling.draw(self.sample, test, counts, seed, start, stop)
 
+    def usual_shape(self, test: Test, classes: int, images: int) -> Shape:
+        """Of its episodes on a split of this size, for estimates of time."""
+        return test
+
+    def largest_shape(self, test: Test, classes: int, images: int) -> Shape:
+        """Likewise, for estimates of memory."""
+        return test
+
     def right(self, predictions: Predictions) -> Tensor | None:
         """[E, Q]: which queries count as right in the accuracy of their class. None if that cannot be said."""
         return predictions.correct
@@ -151,6 +166,7 @@ class EpisodeTask(Task):
             episodes=shared.episodes,
             noise=shared.noise if shared.noise and shared.noise.sigma else None,
             own=self.own,
+            imbalance=shared.imbalance if self.reads_imbalance else None,
         )
 
     def cannot(self, method: TestedMethod, shot: int, metric: Quantity | None = None) -> str | None:
