@@ -167,7 +167,8 @@ def test_transductive_rows_are_marked_and_compete_only_with_each_other():
         for method, values in [("C", [0.70, 0.71, 0.73]), ("D", [0.80, 0.82, 0.81])]
     ]
     found = findings(*inductive, *transductive, baseline="C")
-    [(_, lines)] = scores.results(found, "d_1", "closed_set").blocks
-    assert [label for label, entry in lines if entry.bold] == ["B", "D (transductive)"]
+    blocks = scores.results(found, "d_1", "closed_set").blocks
+    bold = {name: [label for label, entry in lines if entry.bold] for name, lines in blocks}
+    assert bold == {"Inductive": ["B"], "Transductive": ["D (transductive)"]}
     assert set(frames.differences(found).baseline) == {"C (transductive)"}
     assert frames.summary(found).transductive.tolist() == [False, False, True, True]

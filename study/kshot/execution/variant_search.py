@@ -8,7 +8,7 @@ from kshot.errors import InputError
 from kshot.experiment import feasibility
 from kshot.experiment.method_config import swept_in_the_test
 from kshot.experiment.variant import Variant, percent_of
-from kshot.storage.index import SearchRecord, TrialRecord, VariantRecord
+from kshot.storage.index import PublishedRecord, SearchRecord, TrialRecord, VariantRecord
 from kshot_spaces.search import Memory, Outcome, Search, Trial
 from kshot_spaces.space import Params
 from kshot_trainables.core.result import Result
@@ -117,7 +117,7 @@ class VariantSearch:
             transductive=method.transductive,
             own_test=variant.config.own_test.model_dump(exclude_unset=True),
             fewer_episodes=variant.config.testing.fewer_episodes(swept_in_the_test(variant.grid)),
-            published=[figures.document() for figures in variant.config.extras.published],
+            published=[PublishedRecord(**figures.document()) for figures in variant.config.extras.published],
             cells=variant.cells(method),
             search=self._search_record(),
             runs=[job.key for job in self.finals],

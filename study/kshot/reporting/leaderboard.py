@@ -2,7 +2,6 @@
 
 import statistics
 
-from kshot.config.schema import Published
 from kshot.storage.merging import Entry
 from kshot_reports.findings import Costs, Figure
 from kshot_trainables.core.tasks import AnyTest, Test
@@ -29,7 +28,7 @@ def figure(entry: Entry, test: AnyTest) -> Figure | None:
     task, way, shot, _ = test.metric("")
     imbalance = test.imbalance if isinstance(test, Test) else None
     ours = (entry.variant.dataset, entry.dataset.train_on, task, imbalance)
-    for given in map(Published.model_validate, entry.variant.published):
+    for given in entry.variant.published:
         same_way = way == given.way or way <= 1  # a protocol, or a one-class test
         if (given.dataset, given.train_on, given.task, given.imbalance) == ours and same_way and shot in given.shots:
             return Figure(given.shots[shot], given.note)

@@ -63,7 +63,8 @@ def _own(entry: Entry) -> dict[str, Any]:
         parts = paths.put(parts, keys, str(Path(folder, os.path.expanduser(file))))
     shared = entry.index.file["train"]
     own = {key: value for key, value in train.items() if key not in unused and value != shared.get(key)}
-    sections = {"train": own, "test": entry.variant.own_test, "published": entry.variant.published}
+    published = [figures.model_dump(exclude_none=True) for figures in entry.variant.published]
+    sections = {"train": own, "test": entry.variant.own_test, "published": published}
     return parts | {key: section for key, section in sections.items() if section}
 
 

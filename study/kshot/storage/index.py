@@ -60,6 +60,18 @@ class SearchRecord(BaseModel):
     finished: bool
 
 
+class PublishedRecord(BaseModel):
+    """An entry of a method's `published`."""
+
+    dataset: str
+    train_on: str | None
+    task: str
+    imbalance: float | None
+    way: int
+    shots: dict[int, float]
+    note: str
+
+
 class VariantRecord(BaseModel):
     """A row of the report: one method on one data set, at one point of the grid."""
 
@@ -73,7 +85,7 @@ class VariantRecord(BaseModel):
     transductive: bool = False  # whether a query's score may depend on the other queries
     own_test: dict[str, Any] = {}  # the method's own `test`, as far as the study file gives it
     fewer_episodes: int | None = None  # the number of its test episodes, if the study's other methods have more
-    published: list[dict[str, Any]] = []  # the method's, for every data set
+    published: list[PublishedRecord] = []  # the method's, for every data set
     cells: dict[str, str | None]  # every metric asked for, with the reason if the method cannot give it
     search: SearchRecord | None
     runs: list[str]  # result keys in the order of the study's seeds; none until the search has a winner

@@ -8,7 +8,7 @@ from PIL import Image
 
 import kshot
 from kshot.experiment.study import prepare
-from tests import helpers
+from tests import helpers, layouts
 
 pytestmark = pytest.mark.usefixtures("lean")
 
@@ -127,3 +127,12 @@ def test_benchmarks_are_planned_without_their_files_and_an_extending_study_keeps
     assert len({variant.final_job({}, 0).training_key for variant in found.variants}) == 1
     alone = prepare(child, None, {"datasets.cub.train_on": None}, planning=True)
     assert alone.sources[1].data.splits["train"].classes == 100
+
+
+def test_no_paper_is_set_beside_a_row_across_domains_or_with_imbalanced_queries(study, tmp_path):
+    cub = {"type": "cub", "path": str(layouts.cub(tmp_path / "cub", layouts.sample((10, 5, 5)))), "image_size": 16}
+    study["datasets"] |= {"cub": cub, "far": cub | {"train_on": "photos"}}
+    study["train"] = {"episodes": 1, "way": 2, "shot": 1, "query": 1, "validation": {"count": 1}}
+    study |= {"test": {"way": 5, "shot": 1, "query": 1, "episodes": 2}, "seeds": 1}
+    published = helpers.run(study | {"grid": {"test.imbalance": [None, 1000]}}, tmp_path / "out").published
+    assert set(zip(published.dataset, published.method, strict=True)) == {("cub", "ProtoNet")}

@@ -211,7 +211,7 @@ def test_a_study_that_extends_it_computes_only_its_own_row(folder, tmp_path, mon
     assert heads == ["cosine"] * 16  # for each data set, imbalance, number of shots and seed
     assert not steps_trained
     assert before.items() <= stage_files(out).items()
-    assert {path.parent.name for path in stage_files(out).keys() - before.keys()} == {"evaluate", "seconds"}
+    assert {path.parent.name for path in stage_files(out).keys() - before.keys()} == {"fit", "evaluate", "seconds"}
     ranking = lines(new, "near: closed-set ranking, inductive")
     assert set(ranking) == {"ProtoNet", "CPH", "Costly (5 episodes)", "Mine"}
     assert ranking["ProtoNet"]["Published 1-shot"] == "49.42"

@@ -24,13 +24,16 @@ SEARCHED = {"split": "val", "objective": "closed_set/3way-1shot/accuracy", "rung
 def test_a_run_writes_the_files_of_its_listed_stages(method, train, changes, tmp_path):
     job, cache = cases.job(cases.glyph_data(tmp_path), method, train, **changes), StageCache(tmp_path)
     data = set(tmp_path.rglob("*.*"))
-    assert cases.result_of(job, tmp_path).state == "complete"
+    result = cases.result_of(job, tmp_path)
+    assert result.state == "complete"
     listed = {stage.path(cache) for stage in stage_list.to_compute(stage_list.all_goals(job)) if stage.is_kept}
-    written = set(tmp_path.rglob("*.*")) - data
+    written = set(tmp_path.rglob("*.*")) - data - set(tmp_path.glob("seconds/*"))
     # Validation leaves its features behind, whether or not a later stage asks for them.
     by_products = {cache.table_path(each.embed_key(8, "val")) for each in (job, job.pilot) if each}
     assert written - by_products == listed - by_products
     assert not stage_list.to_compute(stage_list.all_goals(job), lambda stage: stage.is_in(cache))
+    assert len(result.costs) == (job.split == "test") * len(job.tests)
+    assert all(cost.preparing and cost.episode for cost in result.costs.values())
 
 
 def test_a_stage_that_is_done_needs_none_of_its_parents(tmp_path):

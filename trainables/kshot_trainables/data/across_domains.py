@@ -39,7 +39,8 @@ def joined(trainer: Scanned, tested: Scanned, *, has_images: bool = True) -> Con
         notes.append(f"Test images that are copies of those of {label}, and are left out: {is_copy.sum():,}.")
     if trainer.contents.note:
         notes.append(f"Of {label}: {trainer.contents.note}")
-    splits = trainer.contents.splits | {"test": test}
+    splits = dict(trainer.contents.splits)
+    splits["test"] = test
     return replace(tested.contents, splits=splits, note=" ".join(filter(None, notes)))
 
 
