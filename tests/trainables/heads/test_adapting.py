@@ -25,7 +25,7 @@ def build(head, size=16, **slots):
 
 def images(size=16):
     """Six examples, then four queries."""
-    return torch.randint(256, (10, 3, size, size), generator=torch.Generator().manual_seed(0)) / 255
+    return torch.randint(256, (10, 3, size, size), generator=torch.Generator().manual_seed(1)) / 255
 
 
 def episode_of(rows):

@@ -69,7 +69,7 @@ def test_pt_map(features, shot):
 def test_feat(features, shot):
     torch.manual_seed(0)
     theirs = MultiHeadAttention(1, features.values.shape[1], 32, 32).eval()
-    model = fitted(features, head={"type": "feat", "width": 32, "temperature": 64})
+    model = fitted(features, head={"type": "feat", "width": 32, "temperature": 64, "normalise": False})
     ours = model.parts["head"].attention
     ours.project.weight.copy_(torch.cat([theirs.w_qs.weight, theirs.w_ks.weight, theirs.w_vs.weight]).detach())
     ours.output.load_state_dict(theirs.fc.state_dict())

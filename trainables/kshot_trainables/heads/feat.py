@@ -30,9 +30,9 @@ class Feat(Head):
         needs_two_classes: ClassVar[Any] = property(lambda self: self.centre == "support")
         centre: Literal["none", "support"] = "none"
         """`support` first subtracts the mean of the support from all features."""
-        normalise: bool = False
-        """Whether features are scaled to the length that LayerNorm gives, the square root of their number. A read-out
-        whose vectors have length 1 needs that."""
+        normalise: bool = True
+        """Whether features are first scaled to the length that LayerNorm gives, the square root of their number. The
+        paper has `false`, which fails if they are far shorter, as those of `second_order` are."""
         width: Width | None = None
         """The width of the attention. By default it is the number of features, but at most 640."""
         dropout: Annotated[Share, Field(lt=1)] = 0.5

@@ -155,8 +155,10 @@ class Job(Settings):
         if not self.method.trains:
             return digest("untrained", start)
         parents = self.pretraining_key, self.pilot and self.pilot.training_key
-        settings = self.method.train.model_dump(mode="json", exclude={"validation", "pretrain"})
         parts = _parts(self.method.in_training())
+        if not self.method.train.episodes:  # then their shape and optimiser matter only to the parts that are fitted
+            return digest("train", parents, start, self._learning, parts)
+        settings = self.method.train.model_dump(mode="json", exclude={"validation", "pretrain"})
         return digest("train", parents, start, self._learning, parts, settings, self._validation)
 
     def train_key(self, step: int) -> str:

@@ -60,7 +60,7 @@ class OpenMax(Rejector):
         logits = outputs.logits.double()
         outlier = self._outlier_probabilities(outputs.inputs)
         ranks = min(self.settings.ranks, logits.shape[2])
-        rank = torch.searchsorted((-logits).sort(2).values, (-logits).contiguous())  # 0 for the best class
+        rank = torch.searchsorted((-logits).contiguous().sort(2).values, (-logits).contiguous())  # 0 for the best class
         # The revision scales activations, so it needs them non-negative; the softmax ignores the shift.
         activations = logits - logits.amin(2, keepdim=True)
         moved = activations * outlier * (ranks - rank).clamp(min=0) / ranks
