@@ -79,7 +79,10 @@ def result_of(job, stages):
 
 
 def awaken(model):
-    """RelationNet's last layer starts at zero, and any test of a constant would pass."""
+    """The last layers of RelationNet and of FEAT's attention start at zero, and any test of a constant would pass."""
+    if model.parts["head"].settings.type == "feat":
+        weights = model.parts["head"].attention.output.weight
+        torch.nn.init.normal_(weights, std=0.1, generator=torch.Generator().manual_seed(0))
     if model.parts["head"].settings.type == "relation":
         torch.nn.init.normal_(model.parts["head"].rest[-1].weight, generator=torch.Generator().manual_seed(0))
     return model

@@ -59,14 +59,15 @@ def _part(kind, name):
     fitting.fit(model, _features(width), _features(width), SHAPE, 0)
     labels = torch.tensor([[0, 1, 2, -1 if name == "open_set_entropy" else 0]])
     truth = episodes.Episodes(None, None, None, labels, torch.tensor([[4, 0, 2]]), torch.tensor([[4, 0, 2, 4]]))
-    support, query = _noise(1, 10, width).split([6, 4], 1)
+    support, query = (_noise(1, 10, width) * (255 if model.reads == "images" else 1)).split([6, 4], 1)
     inputs = episodes.Inputs(support.view(1, 3, 2, width), torch.ones(1, 3, 2, dtype=torch.bool), query)
     if name == "openmax":  # two shots are equally far from their mean
         inputs = episodes.Inputs(
             _noise(1, 3, 4, width), torch.ones(1, 3, 4, dtype=torch.bool), _noise(1, 16, width)[:, 12:]
         )
     outputs, part = model(inputs), model.slots()[f"loss_{name}" if kind == "loss" else kind]
-    loss = part.loss(outputs, truth) if part.settings.fitted else model.loss(inputs, truth)
+    is_apart = part.settings.fitted or (kind == "head" and not part.settings.joint)
+    loss = part.loss(outputs, truth) if is_apart else model.loss(inputs, truth)
     return [outputs.logits, torch.zeros(1) if loss is None else loss, *(outputs.verdict if kind == "rejector" else ())]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from kshot_trainables.model import catalogue
 
-PAGE = Path(__file__).parents[2] / "docs" / "methods.md"
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("methods.md", "baselines.md")]
 METHODS = [
     (kind, name) for kind in ("augmenter", "prototypes", "head", "rejector") for name in catalogue.CATALOGUE[kind]
 ]
@@ -25,7 +25,7 @@ def source_of(kind, name):
 def test_a_method_gives_the_title_and_link_of_its_paper_and_the_manual_has_the_same(kind, name):
     source = re.search(r'"(?P<title>[^"]+)".* (?P<link>https://\S+)$', source_of(kind, name))
     assert source, 'End its docstring with a paragraph that has the "Title" and then the link.'
-    page = " ".join(PAGE.read_text(encoding="utf-8").split())
+    page = " ".join(word for path in PAGES for word in path.read_text(encoding="utf-8").split())
     assert source["title"] in page
     assert source["link"] in page
     assert f"`{name}`" in page

@@ -146,7 +146,9 @@ def test_baseline_pp_is_nearer_to_a_random_run_of_the_papers_steps_than_another_
 @pytest.fixture
 def feat(made_up_features):
     """With an attention that does something."""
-    model = fitted(made_up_features, head={"type": "feat", "width": 16, "temperature": 8, "normalise": False}, rejector="snatcher")
+    model = fitted(
+        made_up_features, head={"type": "feat", "width": 16, "temperature": 8, "normalise": False}, rejector="snatcher"
+    )
     nn.init.normal_(model.parts["head"].attention.output.weight, std=0.3, generator=torch.Generator().manual_seed(0))
     return model
 

@@ -45,15 +45,34 @@ def changed_by(job, path, value):
 
 
 def test_every_number_of_a_joint_method_is_in_every_key():
-    job = cases.job(DATA, JOINT, {"schedule": "step", "augment": {"crop": 0.5, "jitter": 0.1}, "weight_decay": 0.1})
+    job = cases.job(
+        DATA,
+        JOINT,
+        {"episodes_per_step": 2, "schedule": "step", "augment": {"crop": 0.5, "jitter": 0.1}, "weight_decay": 0.1},
+    )
     settings = paths.flatten(job.method.document())
     numbers = {path: value for path, value in settings.items() if isinstance(value, int | float)}
     assert len(numbers) > 20
     for path, value in numbers.items():
         other = (not value) if isinstance(value, bool) else value - 1 if isinstance(value, int) else value / 2
         other = 0.1 if path == "train.schedule.warmup" else other
-        expected = STAGES[1:] if path == "backbone.average_flips" else STAGES
+        other = 6 if path == "train.episodes" else other
+        expected = {"backbone.average_flips": STAGES[1:], "backbone.large_maps": []}.get(path, STAGES)
         assert changed_by(job, f"method.{path}", other) == expected, path
+
+
+@pytest.mark.parametrize(
+    ("head", "large_maps", "is_shared"), [("dn4", True, False), ("dn4", False, True), ("frn", True, True)]
+)
+def test_a_head_on_maps_shares_the_pretraining_unless_it_changes_the_network(head, large_maps, is_shared):
+    method = {"backbone": {"type": "conv64", "large_maps": large_maps}, "head": head}
+    ours, plain = (cases.job(DATA, each, {"pretrain": True}) for each in (method, None))
+    assert (ours.pretraining_key == plain.pretraining_key) == is_shared
+
+
+def test_without_episodes_their_shape_reaches_only_the_fitted_parts():
+    job = cases.job(DATA, FROZEN, {"episodes": 0, "pretrain": True})
+    assert changed_by(job, "method.train.shot", 3) == ["fit", *TESTS, "thresholds", "result"]
 
 
 def test_read_outs_and_mirroring_share_a_pretraining_that_has_its_own_read_out():

@@ -28,7 +28,7 @@ STEPS = 7
 JOINT = [
     pytest.param(method, id=f"{kind}-{name}")
     for kind, name in cases.PARTS
-    if kind != "backbone" and catalogue.settings_of(kind, name)(type=name).joint
+    if kind != "backbone" and name != "maml" and catalogue.settings_of(kind, name)(type=name).joint
     for method in [{"losses": [name]} if kind == "loss" else {kind: name}]
 ]
 
@@ -104,6 +104,16 @@ def device(request):
 @pytest.mark.parametrize("method", [*JOINT, pytest.param({"backbone": "resnet12"}, id="resnet12")])
 def test_replayed_steps_have_the_bits_of_ordinary_ones(method, device):
     assert_same(method, device, captured=True)
+
+
+def test_a_step_of_several_episodes_is_replayed_whole(device, monkeypatch):
+    monkeypatch.setitem(cases.TRAIN, "episodes_per_step", 2)
+    monkeypatch.setitem(globals(), "STEPS", 8)
+    assert_same({}, device, captured=True)
+
+
+def test_maml_runs_without_a_graph_since_it_picks_the_shots_that_exist(device):
+    assert_same(cases.method_with("head", "maml"), device, captured=False)
 
 
 def test_each_size_of_image_gets_a_graph_of_its_own(device):
