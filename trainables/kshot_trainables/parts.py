@@ -6,6 +6,7 @@ A part is an `nn.Module` with a nested `Settings` model, whose fields are its ke
     tag                    of        default    meaning
     learns                 any part  False      It has weights that only training episodes can make useful.
     transductive           any part  False      Its output for a query depends on the episode's other queries.
+    needs_many_queries     any part  False      It means nothing for a few queries, so `predict` refuses those.
     unwatched              any part  ()         These settings may look like paths, but name nothing that it reads.
     reads                  head      "vectors"  What it is given of each image: "vectors", "maps" or "images".
     reads_prototypes       head      True       It uses `outputs.prototypes`.
@@ -208,6 +209,7 @@ class PartSettings(SettingsWithFiles):
 
     learns: ClassVar[bool] = False
     transductive: ClassVar[bool] = False
+    needs_many_queries: ClassVar[bool] = False
 
     type: str
     """The name of a built-in part, or `module:Class` for one of your own."""

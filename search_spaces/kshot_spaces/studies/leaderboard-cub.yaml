@@ -1,7 +1,8 @@
 extends: leaderboard-mini.yaml
 description: >-
   Every baseline from the backbones of fast-cub, with the same test episodes and four search trials each. A method that
-  learns with the backbone sees 3,840 more images.
+  learns with the backbone sees 3,840 more images. MAML, fine-tuning, TIM and the generators have smaller budgets, which
+  the file of leaderboard-mini gives.
 datasets:
   mini: null
   cub: {train_on: null}

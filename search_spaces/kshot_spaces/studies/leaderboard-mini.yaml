@@ -1,10 +1,11 @@
 extends: fast-mini.yaml
 description: >-
   Every baseline from the backbones of fast-mini, with the same test episodes and four search trials each, on
-  miniImageNet and from there on CUB. A method that learns with the backbone sees 3,840 more images.
+  miniImageNet and from there on CUB. A method that learns with the backbone sees 3,840 more images. MAML, fine-tuning,
+  TIM and the generators have smaller budgets, which the study file gives.
 datasets:
   cub: {type: cub, path: cub-cropped, train_on: mini}
-backbone: {pool: second_order, average_flips: false, large_maps: false}
+backbone: {pool: {type: second_order, blocks: 1}, average_flips: false, large_maps: false}
 train:
   way: 8
   shot: 2
@@ -44,7 +45,7 @@ methods:
     search: {space: {backbone.pool: *read_outs, head.centre: [none, training]}}
     published:
       - {dataset: mini, shots: {1: 48.24, 5: 66.43}, note: Conv-4}
-      - {dataset: cub, shots: {1: 62.01, 5: 77.72}, note: "Conv-4, by MMFewShot"}
+      - {dataset: cub, shots: {1: 62.01, 5: 77.72}, note: "Conv-4, by MMFewShot, perhaps uncropped"}
   RFS, not distilled:
     head: {type: linear, normalise: true}
     test: *closed_set
@@ -58,7 +59,7 @@ methods:
     search: {space: {head.c: [0.3, 2, 10, 50]}}
     published:
       - {dataset: mini, shots: {1: 67.83, 5: 85.45}, note: "ResNet-12, distilled"}
-      - {dataset: cub, shots: {1: 84.01, 5: 94.02}, note: "a ResNet, distilled"}
+      - {dataset: cub, shots: {1: 84.01, 5: 94.02}, note: "a ResNet, distilled, perhaps uncropped"}
   CPH:
     prototypes: {type: cph, frozen: {episodes: 300}}
     train: {shot: 20, query: 1}
@@ -85,6 +86,8 @@ methods:
       space:
         backbone.pool: *read_outs
         train.lr: &rates [0.00002, 0.0001]
+        # The default temperatures suit the flattened maps. These suit vectors of length 1, and cost no trial.
+        head.temperature: &for_unit_vectors {choices: [0.03], when: &unit_vectors {backbone.pool: second_order}}
     published:
       - {dataset: mini, shots: {1: 52.61, 5: 71.33}, note: "Conv-4, pre-trained by FEAT's authors"}
   Matching Networks:
@@ -104,7 +107,8 @@ methods:
     losses: [{type: open_set_entropy, unknown: 4}, global_classifier]
     train: {episodes: 60, query: 4}
     test: {imbalance: null}
-    search: *joint
+    search:
+      space: {backbone.pool: *read_outs, train.lr: *rates, head.temperature: {choices: [0.001], when: *unit_vectors}}
   Meta-Baseline:
     head: {type: meta_baseline, scale: 25}
     train: *episodes
@@ -112,7 +116,7 @@ methods:
     search: *joint
     published:
       - {dataset: mini, shots: {1: 63.17, 5: 79.26}, note: ResNet-12}
-      - {dataset: cub, shots: {1: 58.98, 5: 75.77}, note: "Conv-4, by MMFewShot"}
+      - {dataset: cub, shots: {1: 58.98, 5: 75.77}, note: "Conv-4, by MMFewShot, perhaps uncropped"}
   R2D2:
     head: {type: r2d2, normalise: true, penalty: 0.2}
     train: *episodes
@@ -167,7 +171,7 @@ methods:
     test: &few_tests {tasks: [closed_set], imbalance: null, episodes: 50}
     published:
       - {dataset: mini, shots: {1: 48.70, 5: 63.11}, note: "Conv-4, transductive"}
-      - {dataset: cub, shots: {1: 60.32, 5: 77.03}, note: "Conv-4, by MMFewShot"}
+      - {dataset: cub, shots: {1: 60.32, 5: 77.03}, note: "Conv-4, by MMFewShot, perhaps uncropped"}
   MAML, first order:
     head: {type: maml, order: 1, steps: 3, test_steps: 3, lr: 0.001, batch_norm: running}
     train: *few_episodes
@@ -207,7 +211,7 @@ methods:
       - {dataset: cub, train_on: mini, shots: {5: 71.0}, note: "ResNet-18, on whole images"}
   α-TIM:
     head: {type: tim, alpha: 2, steps: 20, lr: 0.002}
-    test: *with_imbalance
+    test: {tasks: [closed_set], imbalance: 2}  # so its search has imbalanced queries too
     search: {space: {backbone.pool: *read_outs, head.alpha: [2, 7]}}
     published:
       - {dataset: mini, imbalance: 2, shots: {1: 67.4, 5: 82.5}, note: ResNet-18}
@@ -218,7 +222,7 @@ methods:
     published:
       - {dataset: mini, shots: {1: 82.92, 5: 88.82}, note: WRN-28-10}
       - {dataset: mini, imbalance: 2, shots: {1: 60.1, 5: 67.1}, note: ResNet-18}
-      - {dataset: cub, shots: {1: 91.55, 5: 93.99}, note: WRN-28-10}
+      - {dataset: cub, shots: {1: 91.55, 5: 93.99}, note: "WRN-28-10, perhaps uncropped"}
 
   # Open-set. Only the AUROC is ranked, so none is calibrated.
   Nearest neighbours:
@@ -227,13 +231,13 @@ methods:
     test: &open_set {tasks: [open_set]}
     search:
       maximize: &auroc open_set/5way-2shot/auroc
-      space: {backbone.pool: *read_outs, rejector.neighbours: [1, 3]}
+      space: {backbone.pool: *read_outs, rejector.centre: [none, training]}
   SnaTCHer:
     head: *feat
     rejector: {type: snatcher, calibration: none}
     train: *episodes
     test: {tasks: [open_set], episodes: 200}
-    search: &joint_on_auroc {maximize: *auroc, space: {backbone.pool: *read_outs, train.lr: *rates}}
+    search: {maximize: *auroc, space: {backbone.pool: *read_outs, train.lr: *rates}}
     published:
       - {dataset: mini, task: open_set, shots: {1: 69.39, 5: 77.36}, note: ResNet-12}
   OSLO:
@@ -249,7 +253,13 @@ methods:
     rejector: meta_bce
     train: *episodes
     test: *open_set
-    search: *joint_on_auroc
+    search:
+      maximize: *auroc
+      space:
+        backbone.pool: *read_outs
+        train.lr: *rates
+        head.temperature: *for_unit_vectors
+        rejector.temperature: *for_unit_vectors
   OpenMax:
     head: simpleshot
     rejector: openmax

@@ -63,7 +63,7 @@ def adapted_by_sgd(backbone, batch_norm):
     """The network after MAML's steps, and its logits for the queries."""
     network = PlainConv64(backbone, 6 if batch_norm == "support" else None)
     classifier = torch.zeros(3, 64, requires_grad=True)
-    rate = 8 / network(images()[:6]).square().sum(1).mean().item()
+    rate = 8 * 3 / 5 / network(images()[:6]).square().sum(1).mean().item()
     optimiser = torch.optim.SGD([{"params": network.parameters()}, {"params": classifier, "lr": rate}], 0.05)
     for _ in range(3):
         F.cross_entropy(network(images()[:6]) @ classifier.T, LABELS).backward()
@@ -154,18 +154,38 @@ def test_fine_tuning_is_adam_on_the_network_and_a_cosine_classifier(monkeypatch)
     assert (logits - after).norm() < 1e-3 * (before - after).norm()
 
 
+@pytest.mark.parametrize("head", [MAML | {"batch_norm": "running"}, {"type": "finetune", "steps": 3}], ids=str)
+def test_a_class_with_more_examples_does_not_weigh_more(head):
+    model = build(head).double().eval()
+    pictures = images().double()
+    pictures[1] = pictures[0]
+    inputs = inputs_for(model, pictures / pictures.flatten(1).norm(dim=1)[:, None, None, None] * 16)
+    mask = inputs.mask.clone()
+    mask[0, 0, 1] = False
+    with torch.no_grad():  # MAML's rate follows the examples' mean length, which changes a little
+        assert_close(model(Inputs(inputs.support, mask, inputs.query)).logits, model(inputs).logits, 0.01)
+
+
+def test_second_order_maml_trains_a_transformer():
+    backbone = cases.tiny_timm(model="test_vit", weights=cases.tiny_weights("test_vit"), fine_tune=True)
+    model = build(MAML | {"steps": 2}, 32, backbone=backbone)
+    model.loss(inputs_for(model, images(32)), TRUTH).backward()
+    assert all(weights.grad.isfinite().all() for weights in model.backbone.parameters() if weights.grad is not None)
+    assert next(model.backbone.parameters()).grad.any()
+
+
 @pytest.mark.parametrize("network", ["test_resnet", "test_vit"])
 def test_fine_tuning_moves_a_frozen_timm_network_within_the_episode_alone(network):
     backbone = cases.tiny_timm(model=network, weights=cases.tiny_weights(network))
 
-    def right_class(lr):
-        """Its probability for the examples themselves."""
+    def loss(lr):
+        """On the examples themselves."""
         model = build({"type": "finetune", "steps": 5, "lr": lr}, 32, backbone=backbone).eval()
         before = copy.deepcopy(model.state_dict())
         pictures = images(32)
         with torch.no_grad():
             logits = model(inputs_for(model, torch.cat([pictures[:6], pictures[:6]]))).logits[0]
         torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
-        return logits.softmax(1)[range(6), LABELS].mean()
+        return F.cross_entropy(logits, LABELS)
 
-    assert right_class(1e-3) > right_class(1e-9) + 0.02
+    assert loss(1e-3) < 0.9 * loss(1e-9)

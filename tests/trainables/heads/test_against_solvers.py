@@ -55,7 +55,7 @@ def test_the_svms_gradient_is_that_of_finite_differences():
     targets = torch.eye(3).repeat(2, 2, 1)
 
     def coefficients(points):
-        return multiclass_svm.fit(points @ points.mT + torch.eye(6), targets, 0.2)
+        return multiclass_svm.fit(points @ points.mT + torch.eye(6), targets, torch.full((2, 6, 1), 0.2))
 
     at_the_bound = (coefficients(points) - 0.2 * targets).abs() < 1e-6
     assert 0.1 < at_the_bound.double().mean() < 0.9

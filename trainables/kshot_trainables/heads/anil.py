@@ -31,7 +31,7 @@ class Anil(Head):
         examples = examples_of(inputs)
         span = Span(examples.points if self.settings.order == 2 else examples.points.detach())
         count = examples.is_real.sum(1, keepdim=True)
-        rate = self.settings.classifier_rate(span.squared_lengths.sum(1, keepdim=True) / count)
+        rate = self.settings.classifier_rate(span.squared_lengths.sum(1, keepdim=True) / count, inputs.mask.shape[1])
         # Each gradient is a weighted sum of the examples, and so is the classifier.
         weights = torch.zeros_like(examples.targets)
         for _ in range(self.settings.steps_in(training=self.training)):

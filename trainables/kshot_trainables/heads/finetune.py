@@ -7,6 +7,7 @@ from torch.nn import functional as F
 from kshot_trainables.core.fused_optimiser import FusedOptimiser
 from kshot_trainables.core.settings import Count, Positive
 from kshot_trainables.modules.distances import directions
+from kshot_trainables.modules.span import class_balance
 from kshot_trainables.parts import Head, HeadSettings, ImageEpisode, Reads
 
 _IMAGES_IN_A_BATCH = 32  # only limits the memory: a step has the gradient of the whole support
@@ -43,7 +44,9 @@ class FineTuning(Head):
         support = episode.support.split(_IMAGES_IN_A_BATCH)
         with torch.no_grad():
             features = torch.cat([embed(images) for images in support])
-            classifier = nn.Parameter(directions(F.one_hot(episode.labels, episode.way).T.to(features) @ features))
+            targets = F.one_hot(episode.labels, episode.way).to(features)
+            classifier = nn.Parameter(directions(targets.T @ features))
+        balance = class_balance(targets.sum(0))
 
         def logits(images: Tensor) -> Tensor:
             return self.settings.scale * embed(images) @ directions(classifier).T
@@ -53,7 +56,7 @@ class FineTuning(Head):
         for _ in range(self.settings.steps):
             optimiser.zero_grad()
             for images, labels in zip(support, episode.labels.split(_IMAGES_IN_A_BATCH), strict=True):
-                loss = F.cross_entropy(logits(images), labels, reduction="sum") / len(episode.labels)
+                loss = F.cross_entropy(logits(images), labels, balance, reduction="sum") / len(episode.labels)
                 loss.backward()
             optimiser.step(self.settings.lr)
         with torch.no_grad():

@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor
 
 from kshot_trainables.core.settings import Positive
@@ -39,9 +38,12 @@ class MetaOptNet(Head):
         inputs = self.normaliser(outputs.inputs)
         examples = examples_of(inputs)
         points = examples.points
-        kernel = points @ points.mT + torch.eye(points.shape[1], device=points.device)
-        # The solver wants a class for every row. A masked shot is all zeros, so its class changes no logit.
+        # The solver wants a class and a weight for every row. A masked shot is all zeros, so they change no logit.
+        is_masked = 1 - examples.is_real
         targets = examples.targets.clone()
-        targets[..., :1] += 1 - examples.is_real
-        coefficients = multiclass_svm.fit(kernel, targets, self.settings.c)
+        targets[..., :1] += is_masked
+        balance = examples.balance + is_masked
+        # An example of weight w counts as w copies would.
+        kernel = points @ points.mT + (1 / balance[..., 0]).diag_embed()
+        coefficients = multiclass_svm.fit(kernel, targets, self.settings.c * balance)
         return self.scale() * (inputs.query @ (points.mT @ coefficients))

@@ -27,6 +27,7 @@ class PtMap(Head):
 
     class Settings(HeadSettings):
         transductive = True
+        needs_many_queries = True
         reads_prototypes: ClassVar[bool] = False
         needs_two_classes = True
         scales_to_all_classes = False
@@ -52,7 +53,7 @@ class PtMap(Head):
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self._prepared(outputs.inputs)
-        points, targets = examples_of(inputs)
+        points, targets, _ = examples_of(inputs)
         span = Span(torch.cat([points, inputs.query], 1))
 
         def means(assignments: Tensor) -> Tensor:

@@ -34,4 +34,6 @@ class R2D2(Head):
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self.normaliser(outputs.inputs)
         examples = examples_of(inputs)
-        return self.scale() * (inputs.query @ ridge.fit(examples.points, examples.targets, self.penalty()))
+        roots = examples.balance.sqrt()
+        weights = ridge.fit(roots * examples.points, roots * examples.targets, self.penalty())
+        return self.scale() * (inputs.query @ weights)

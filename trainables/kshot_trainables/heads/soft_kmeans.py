@@ -29,7 +29,7 @@ class SoftKMeans(NormalisingPart, Head):
 
     def forward(self, outputs: Outputs) -> Tensor:
         inputs = self.normaliser(outputs.inputs)
-        points, targets = examples_of(inputs)
+        points, targets, _ = examples_of(inputs)
         span = Span(torch.cat([points, inputs.query], 1))
 
         def logits(assignments: Tensor) -> Tensor:

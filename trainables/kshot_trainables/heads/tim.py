@@ -16,13 +16,15 @@ class Tim(NormalisingPart, Head):
     """TIM: prototypes that Adam moves until they say most about the queries (Boudiaf et al. 2020).
 
     Each query should be sure of its class, the classes should share the queries evenly, and the examples should keep
-    their labels. An `alpha` above 1 gives α-TIM (Veilleux et al. 2021), whose entropy puts up with uneven shares.
+    their labels. So it goes wrong where some classes are far more common than others. An `alpha` above 1 gives α-TIM
+    (Veilleux et al. 2021), whose entropy puts up with that better.
 
     Paper: Boudiaf et al. (2020), "Transductive Information Maximization For Few-Shot Learning".
     https://arxiv.org/abs/2008.11297
     """
 
     class Settings(TransductiveHeadSettings):
+        needs_many_queries = True
         against_augmenters = "takes steps through which no gradient reaches an augmenter"
         centre: Centre = "none"
         """Whose mean is subtracted before features are scaled to length 1: `none`, that of the `training` classes, of

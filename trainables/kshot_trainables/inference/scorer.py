@@ -28,6 +28,7 @@ from kshot_trainables.pipeline.thresholds import Threshold
 _PIXELS_FOR_A_THREAD = {"cpu": 2**19, "cuda": 2**23}
 _VALUES_IN_A_BLOCK = 2**23
 _MOST_VALUES = 2**29  # in the support, and in the queries of a transductive method
+_FEWEST_QUERIES_OF_A_CLASS = 2  # on average, for a part that needs many
 _PIXELS_FOR_A_HEAD = 2**19  # of queries at a time, since a head that reads images keeps what gradients need
 
 
@@ -80,7 +81,14 @@ class Scorer:
             pool.shutdown(cancel_futures=True)
 
     def check_size(self, shots: Sequence[int], queries: int) -> None:
-        """Refuse a support with these numbers of examples, or this many queries, if they would not fit in memory."""
+        """Refuse a support with these numbers of examples, or this many queries, if the model cannot take them."""
+        fewest_queries = _FEWEST_QUERIES_OF_A_CLASS * len(shots)
+        for _, part in self.method.parts():
+            if part.needs_many_queries and queries < fewest_queries:
+                raise ConfigError(
+                    f"{part.type} judges each image by the others, and needs at least {fewest_queries:,} for these "
+                    "classes. Give it more, or use an inductive method."
+                )
         most_shots = _MOST_VALUES // (len(shots) * self.model.width)
         if max(shots) > most_shots:
             raise ConfigError(

@@ -12,6 +12,8 @@ from kshot_trainables.core.settings import Count, Positive
 from kshot_trainables.modules.distances import SHORTEST
 from kshot_trainables.parts import PartSettings
 
+_USUAL_WAY = 5
+
 
 class InnerLoopSettings(PartSettings):
     steps: Count = 5
@@ -20,12 +22,15 @@ class InnerLoopSettings(PartSettings):
     """The number of steps on the support in tests and predictions."""
     classifier_lr: Positive = 8.0
     """The classifier's learning rate, times the mean squared length of the support's features. 8 is the papers' 0.01
-    on their 800 features, and suits any backbone."""
+    on their 800 features, and suits any backbone. Below 5 classes it shrinks with their number."""
     order: Literal[1, 2] = 2
     """With 2, training differentiates through the steps. With 1, it takes their gradients to be constants."""
 
     def steps_in(self, *, training: bool) -> int:
         return self.steps if training else self.test_steps
 
-    def classifier_rate(self, mean_squared_length: Tensor) -> Tensor:
-        return self.classifier_lr / mean_squared_length.where(mean_squared_length > SHORTEST, 1)
+    def classifier_rate(self, mean_squared_length: Tensor, way: int) -> Tensor:
+        """The loss curves more sharply with fewer classes, and the steps would overshoot."""
+        return (
+            self.classifier_lr * min(1, way / _USUAL_WAY) / mean_squared_length.where(mean_squared_length > SHORTEST, 1)
+        )

@@ -17,6 +17,7 @@ class Examples(NamedTuple):
 
     points: Tensor  # [E, S, D]
     targets: Tensor  # [E, S, N], with a 1 for the example's class
+    balance: Tensor  # [E, S, 1]: the example's `class_balance`
 
     @property
     def is_real(self) -> Tensor:
@@ -24,15 +25,24 @@ class Examples(NamedTuple):
         return self.targets.sum(2, keepdim=True)
 
     def errors(self, logits: Tensor) -> Tensor:
-        """[E, S, N]: the gradient of the examples' summed cross-entropy with respect to their logits."""
-        return logits.softmax(2) * self.is_real - self.targets
+        """[E, S, N]: the gradient of the examples' balanced and summed cross-entropy with respect to their logits."""
+        return (logits.softmax(2) - self.targets) * self.balance
+
+
+def class_balance(shots: Tensor) -> Tensor:
+    """[..., N]: the weight of each class's examples that makes all classes count alike. With equal shots it is 1.
+
+    Features have much in common, so a classifier that is fitted without it may call every query its largest class.
+    """
+    return shots.sum(-1, keepdim=True) / (shots.shape[-1] * shots)
 
 
 def examples_of(inputs: Inputs) -> Examples:
     way = inputs.mask.shape[1]
     mask = inputs.mask[..., None]
     own_class = torch.eye(way, dtype=inputs.support.dtype, device=mask.device)[:, None]
-    return Examples((inputs.support * mask).flatten(1, 2), (own_class * mask).flatten(1, 2))
+    balance = class_balance(inputs.mask.sum(2).to(own_class))[..., None, None]
+    return Examples(*((values * mask).flatten(1, 2) for values in (inputs.support, own_class, balance)))
 
 
 def class_means(inputs: Inputs) -> Tensor:

@@ -19,6 +19,7 @@ class Oslo(Rejector):
 
     class Settings(RankingSettings):
         transductive = True
+        needs_many_queries = True
         rounds: Count = 2
         """How often the scores, the assignments and the prototypes are updated."""
         known_temperature: Positive = 0.05

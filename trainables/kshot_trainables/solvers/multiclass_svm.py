@@ -29,28 +29,28 @@ class _NewtonSystem:
         return (correction - free)[..., 0].mT
 
 
-def fit(kernel: Tensor, targets: Tensor, c: float) -> Tensor:
+def fit(kernel: Tensor, targets: Tensor, c: Tensor) -> Tensor:
     """The coefficients [E, S, N]. Their gradient with respect to `kernel` is that of the exact minimum.
 
     Args:
         kernel: [E, S, S], positive definite.
         targets: [E, S, N], with one 1 in each row.
-        c: The bound C.
+        c: [E, S, 1], each example's bound C.
     """
     dtype = kernel.dtype
     kernel = kernel.double()
     targets = targets.double()
     with torch.no_grad():
-        coefficients, system = _minimise(kernel, targets, c)
+        coefficients, system = _minimise(kernel, targets, c.double())
     if kernel.requires_grad:
         # The conditions of the minimum keep holding as the kernel moves, so the minimum moves by a Newton step.
         coefficients = coefficients + system.step((kernel - kernel.detach()) @ coefficients)
     return coefficients.to(dtype)
 
 
-def _minimise(kernel: Tensor, targets: Tensor, c: float) -> tuple[Tensor, _NewtonSystem]:
+def _minimise(kernel: Tensor, targets: Tensor, c: Tensor) -> tuple[Tensor, _NewtonSystem]:
     """It moves the slacks C · targets − a, which must stay positive, and their multipliers."""
-    slacks = torch.full_like(targets, c / targets.shape[2])
+    slacks = c.expand_as(targets) / targets.shape[2]
     multipliers = torch.ones_like(slacks)
     for _ in range(_ITERATIONS):
         barrier = (_BARRIER_FACTOR * (slacks * multipliers).mean((1, 2), keepdim=True)).clamp(min=_SMALLEST_BARRIER * c)
