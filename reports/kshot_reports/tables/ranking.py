@@ -16,9 +16,9 @@ from kshot_reports.tables.table import Line, Table
 from kshot_reports.words import distinct_names, shape_name, task_name
 
 _COSTS = (
-    "Preparing is the seconds that one seed takes to train, embed and fit, without pre-training and the search. "
-    "Episode is the milliseconds for one test episode. Both are medians over seeds, of CPU time or, on a GPU, of wall "
-    "time. A stage that rows share counts in each."
+    "Preparing is the seconds that one seed takes to train, embed and fit, without the search, pre-training and any "
+    "distillation. Episode is the milliseconds for one test episode. Both are medians over seeds, of CPU time or, on "
+    "a GPU, of wall time. A stage that rows share counts in each."
 )
 _PUBLISHED = "Published figures are as the study file gives them, and may come from other backbones and training."
 
@@ -117,7 +117,8 @@ def _time(seconds: list[float | None], scale: float) -> str:
 
 
 def _published(line: Row, cells: list[Cell]) -> list[str]:
-    """A figure for each cell, and then their note."""
+    """A figure for each cell, and then their note. A paper gives all of a row's to the same number of decimals."""
     figures = [line.figures.get(cell) for cell in cells]
     note = next((figure.note for figure in figures if figure), "")
-    return [*(f"{figure.value:g}".replace("-", "−") if figure else "–" for figure in figures), note]
+    decimals = max([1, *(len(f"{figure.value:g}".partition(".")[2]) for figure in figures if figure)])
+    return [*(f"{figure.value:.{decimals}f}".replace("-", "−") if figure else "–" for figure in figures), note]

@@ -187,7 +187,9 @@ def differences(findings: Findings, dataset: str, task: str, contrasts: list[Con
     tests = sum(not math.isnan(each.corrected_p) for each in contrasts)
     seeds = {each.difference.seeds for each in contrasts if not math.isnan(each.difference.mean)}
     unit = unit_of(findings, findings.cells(dataset, task), "in points")
-    what = f"Each row minus {base}{which}, seed by seed on the episodes that they share, {unit}"
+    some_had_fewer = any(each.line.fewer_episodes != each.base.fewer_episodes for each in contrasts)
+    shared = "" if some_had_fewer else " on the episodes that they share"
+    what = f"Each row minus {base}{which}, seed by seed{shared}, {unit}"
     corrected = (
         f"In brackets is p of the paired t-test, Holm-corrected over this table's {count(tests, 'test')}; bold is "
         f"p < {ALPHA}. The intervals are not corrected."
@@ -195,7 +197,7 @@ def differences(findings: Findings, dataset: str, task: str, contrasts: list[Con
     opening = [_over(seeds, what) if seeds else f"{what}.", corrected if tests else ""]
     if any(each.line.transductive != each.base.transductive for each in contrasts):
         opening.append("A difference between a transductive and an inductive row is never bold.")
-    if any(each.line.fewer_episodes != each.base.fewer_episodes for each in contrasts):
+    if some_had_fewer:
         opening.append("Where one of the two had fewer episodes, each seed's mean is over all that it had.")
     if any(each.difference.sd == 0 for each in contrasts):
         opening.append(

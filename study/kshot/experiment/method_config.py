@@ -12,7 +12,7 @@ from kshot.config import messages
 from kshot.config.document import Document, Keys, default_parts
 from kshot.config.schema import MethodExtras, MethodSearch, MethodTest, StudyFile
 from kshot.errors import InputError
-from kshot.experiment.method_test import IMBALANCE, MethodTests
+from kshot.experiment.tests_of_a_method import IMBALANCE, MethodTests
 from kshot_spaces import paths
 from kshot_spaces.space import Dimension, Params, Space
 from kshot_trainables.core.settings import ConfigError

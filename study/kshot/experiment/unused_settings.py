@@ -6,8 +6,8 @@ from kshot.config.document import Document, Keys
 from kshot.config.schema import StudyFile
 from kshot.experiment import overrides
 from kshot.experiment.method_config import MethodConfig
-from kshot.experiment.method_test import IMBALANCE
 from kshot.experiment.overrides import Points, searched
+from kshot.experiment.tests_of_a_method import IMBALANCE
 from kshot_spaces import paths
 from kshot_spaces.space import Params
 from kshot_trainables.core.files import digest

@@ -104,12 +104,29 @@ def test_features_need_the_same_length_and_lose_their_copies(tmp_path):
         datasets["b"]["train_on"] = "a"
         return prepare({"datasets": datasets, "methods": {"A": {}}, "test": {"query": 2}}, None, {}).sources
 
-    with pytest.raises(kshot.InputError, match="vectors of 8 features, and this data set vectors of 9"):
+    with pytest.raises(kshot.InputError, match=r"a.npz has 8 features and .*b.npz has 9"):
         sources(rng.normal(size=(300, 9)).astype("f4"))
     values = rng.normal(size=(300, 8)).astype("f4")
     first, _ = sources(values)
     values[::10] = seen[first.contents.splits["train"].items[:30]]
     assert sources(values)[1].contents.splits["test"].counts == [9] * 6
+
+
+@pytest.mark.parametrize("constant_in_b", [[], [7]])
+def test_the_tested_features_are_the_columns_that_the_model_was_trained_on(constant_in_b, tmp_path):
+    rng = np.random.default_rng(0)
+    datasets = {}
+    for label, constant in [("a", [0]), ("b", constant_in_b)]:
+        features = rng.normal(size=(300, 8)).astype("f4")
+        features[:, constant] = 0
+        np.savez(tmp_path / f"{label}.npz", features=features, labels=[f"{label}{row // 10}" for row in range(300)])
+        datasets[label] = {"type": "features", "path": str(tmp_path / f"{label}.npz")}
+    datasets["b"]["train_on"] = "a"
+    _, tested = prepare({"datasets": datasets, "methods": {"A": {}}, "test": {"query": 2}}, None, {}).sources
+    test = tested.contents.splits["test"]
+    found = np.empty((len(test.items), 1, 1, tested.data.channels), "f4")
+    test.decode(found)
+    assert np.array_equal(found[:, 0, 0], features[test.items, 1:])
 
 
 def test_benchmarks_are_planned_without_their_files_and_an_extending_study_keeps_it(tmp_path):

@@ -95,6 +95,17 @@ def test_predict_clusters_all_images_together_as_scikit_learn_does(study, shared
     assert found.score.to_numpy() == pytest.approx(-expected.transform(vectors).min(1), abs=1e-3)
 
 
+def test_predict_refuses_too_few_images_for_a_method_that_shares_them_out(study, shared_photos, tmp_path):
+    study |= {"methods": {"PT-MAP": {"head": "pt_map"}}, "seeds": 1}
+    helpers.run(helpers.save(study, tmp_path), tmp_path / "out")
+    model = kshot.load(tmp_path / "out")
+    files = {f"test{label}": sorted(map(str, (shared_photos / f"test/test{label}").iterdir())) for label in range(3)}
+    support = {name: paths[:4] for name, paths in files.items()}
+    assert len(model.predict(support, [path for paths in files.values() for path in paths[4:6]])) == 6
+    with pytest.raises(kshot.InputError, match="pt_map judges each image by the others, and needs at least 6"):
+        model.predict(support, files["test0"][4:5])
+
+
 @pytest.mark.parametrize(
     ("method", "cause"),
     [

@@ -12,6 +12,7 @@ from kshot_trainables.data.base.depth import FULL_DEPTH
 from kshot_trainables.data.base.splits import Contents, Split
 from kshot_trainables.data.copies import survey
 from kshot_trainables.data.dataset import DataSet, Images
+from kshot_trainables.data.formats.features.feature_files import FeatureRows
 
 
 class Scanned(NamedTuple):
@@ -30,6 +31,7 @@ def joined(trainer: Scanned, tested: Scanned, *, has_images: bool = True) -> Con
         has_images: False in a plan that knows only a benchmark's sizes, and so can find no copies.
     """
     label = tested.dataset.train_on
+    tested = _with_the_trainers_features(trainer, tested)
     _refuse_other_inputs(trainer, tested)
     _refuse_shared_classes(trainer, tested)
     test = tested.contents.splits["test"]
@@ -44,8 +46,22 @@ def joined(trainer: Scanned, tested: Scanned, *, has_images: bool = True) -> Con
     return replace(tested.contents, splits=splits, note=" ".join(filter(None, notes)))
 
 
+def _with_the_trainers_features(trainer: Scanned, tested: Scanned) -> Scanned:
+    """A data set of features leaves out its constant ones. Those of the two may differ, and a model needs its own."""
+    test = tested.contents.splits["test"]
+    theirs = trainer.contents.library.source
+    ours = test.library.source
+    if not (isinstance(theirs, FeatureRows) and isinstance(ours, FeatureRows)):
+        return tested
+    alike = ours.prepared_like(theirs)
+    splits = dict(tested.contents.splits)
+    splits["test"] = replace(test, library=alike.library(test.library.decoder))
+    note = f"{tested.contents.note.replace(ours.note, '')} {alike.note}".strip()
+    return Scanned(tested.dataset, replace(tested.contents, splits=splits, note=note))
+
+
 def _inputs(scanned: Scanned) -> str:
-    size, _, channels = scanned.contents.library.shape
+    size, _, channels = scanned.contents.splits["test"].library.shape
     if isinstance(scanned.dataset, Images):
         return f"{'grey' if channels == 1 else 'colour'} images of {size} px"
     return f"vectors of {channels:,} features"

@@ -46,6 +46,7 @@ class Library:
     origin: Callable[[int], str] = "example {}".format  # where a user finds an item
     # The files into which this process has decoded items, so that splits that overlap decode each image once.
     stored: list[tuple[Path, Items]] = field(default_factory=list)
+    source: object = None  # of features, the `FeatureRows` that it reads
 
     @property
     def bytes_of_an_item(self) -> int:

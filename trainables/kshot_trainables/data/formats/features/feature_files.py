@@ -1,5 +1,6 @@
 """A data set's files of features, in any format, as one library of float32 rows that are read a block at a time."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -151,7 +152,15 @@ class FeatureRows:
     def library(self, decoder: str) -> Library:
         blocks = (self._prepared(block) for file in self.files for _, block in file.blocks())
         hashes = hash_array(hashlib.sha256(row).hexdigest() for block in blocks for row in block)
-        return Library(hashes, decoder, (1, 1, len(self.kept)), self._copy, np.float32, self._origin)
+        return Library(hashes, decoder, (1, 1, len(self.kept)), self._copy, np.float32, self._origin, source=self)
+
+    def prepared_like(self, other: "FeatureRows") -> "FeatureRows":
+        """The same rows, with the features and the centring of `other`, so that one model can read both."""
+        _refuse_unlike([other.files[0], self.files[0]])
+        alike = copy.copy(self)
+        alike.kept = other.kept
+        alike.offsets = other.offsets
+        return alike
 
     def _origin(self, item: int) -> str:
         at = int(self.starts.searchsorted(item, "right")) - 1
