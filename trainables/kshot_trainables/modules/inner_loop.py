@@ -4,8 +4,9 @@ A learned start would tie each row of the classifier to a place in the episode. 
 of classes in any order, and scores no worse (Kao et al. 2022).
 """
 
-from typing import Literal
+from typing import Annotated
 
+from pydantic import Field
 from torch import Tensor
 
 from kshot_trainables.core.settings import Count, Positive
@@ -23,7 +24,7 @@ class InnerLoopSettings(PartSettings):
     classifier_lr: Positive = 8.0
     """The classifier's learning rate, times the mean squared length of the support's features. 8 is the papers' 0.01
     on their 800 features, and suits any backbone. Below 5 classes it shrinks with their number."""
-    order: Literal[1, 2] = 2
+    order: Annotated[Count, Field(le=2)] = 2
     """With 2, training differentiates through the steps. With 1, it takes their gradients to be constants."""
 
     def steps_in(self, *, training: bool) -> int:
