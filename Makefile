@@ -37,7 +37,7 @@ MINI_IMAGENET = "$(or $(KSHOT_DATA),$(error Set KSHOT_DATA to the folder that ho
 
 bench: install
 	$(BIN)/python -m benchmarks.side_by_side $(MINI_IMAGENET) $(ROWS)
-	$(if $(ROWS),,for name in methods commands readers predict transfer trials; do $(BIN)/python -m benchmarks.$$name || exit; done)
+	$(if $(ROWS),,for name in methods easyfsl_methods commands readers predict transfer trials; do $(BIN)/python -m benchmarks.$$name || exit; done)
 
 gpu: install
 	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no CUDA device.")'

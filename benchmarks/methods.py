@@ -4,8 +4,8 @@
 
 The usual test is 1,000 5-way 5-shot episodes of 1,600 features. The others have a shape that nothing was tuned to,
 7-way 3-shot with 576 features, and then a tenth of the episodes, ten times as many, ten times the ways, or ten times
-the shots. A rejector's episodes are open-set. Heads on maps or images have fewer episodes. The features are
-random, and a part is fitted only if that changes its speed.
+the shots. A rejector's episodes are open-set. A slow part gets only the episodes that fit in about
+two seconds. The features are random, and a part is fitted only if that changes its speed.
 """
 
 import sys
@@ -24,6 +24,7 @@ from kshot_trainables.parts import Dimensions
 from kshot_trainables.training import fitting
 
 KINDS = ("augmenter", "prototypes", "head", "rejector")
+MOST_SECONDS = 2
 ONE_STEP = {"frozen": {"episodes": 1}}
 # Image size, way, shot and episodes.
 SIZES = {
@@ -53,18 +54,23 @@ def milliseconds(kind: str, name: str, image_size: int, way: int, shot: int, epi
     task = "open_set" if kind == "rejector" else "closed_set"
     classes = max(20, 2 * way)
     images = 12_000 // classes
-    if method.reads != "vectors":  # maps and images are far larger and slower
-        images = 50
-        episodes = max(1, episodes // (1000 if method.large_maps or method.reads == "images" else 10))
+    if method.reads != "vectors":  # maps and images are far larger
+        images = shot + 15
     rows = features(model.width, classes, images)
     if kind == "augmenter" or name == "linear":
         fitting.fit(model, features(model.width, 64, 40), rows, method.shape, 0)
     if method.cannot(task, shot):
         shot = 1
-    test = Test.of(task, way, shot, 15, way, episodes)
-    started = time.process_time()
-    episodic.evaluate(model, rows, test, 0, threshold=0.0)
-    return 1000 * (time.process_time() - started) / episodes
+
+    def seconds_for_each(count: int) -> float:
+        started = time.process_time()
+        episodic.evaluate(model, rows, Test.of(task, way, shot, 15, way, count), 0, threshold=0.0)
+        return (time.process_time() - started) / count
+
+    first = seconds_for_each(1)
+    if first > MOST_SECONDS:
+        return 1000 * first
+    return 1000 * seconds_for_each(min(episodes, int(MOST_SECONDS / first)))
 
 
 def main(names: list[str]) -> None:
