@@ -59,7 +59,11 @@ def _part(kind, name):
     fitting.fit(model, _features(width), _features(width), SHAPE, 0)
     labels = torch.tensor([[0, 1, 2, -1 if name == "open_set_entropy" else 0]])
     truth = episodes.Episodes(None, None, None, labels, torch.tensor([[4, 0, 2]]), torch.tensor([[4, 0, 2, 4]]))
-    support, query = (_noise(1, 10, width) * (255 if model.reads == "images" else 1)).split([6, 4], 1)
+    rows = _noise(1, 10, width)
+    if model.reads == "images":  # steps on the support would magnify each processor's own rounding
+        model.double()
+        rows = 255 * rows.double()
+    support, query = rows.split([6, 4], 1)
     inputs = episodes.Inputs(support.view(1, 3, 2, width), torch.ones(1, 3, 2, dtype=torch.bool), query)
     if name == "openmax":  # two shots are equally far from their mean
         inputs = episodes.Inputs(

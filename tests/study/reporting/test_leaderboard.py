@@ -155,7 +155,7 @@ def test_a_published_figure_stands_only_beside_its_own_protocol(folder):
         entries = lines(folder / "out", title)["ProtoNet"]
         return [entries.get(f"Published {shot}-shot") for shot in (1, 2)]
 
-    assert figures("near: closed-set ranking, inductive") == ["49.42", "68.2"]
+    assert figures("near: closed-set ranking, inductive") == ["49.42", "68.20"]
     assert figures(f"near: closed-set ranking, inductive, {IMBALANCED}") == ["41.5", "–"]
     assert figures("near: open-set ranking, inductive") == ["–", "55.5"]
     assert figures("far: closed-set ranking, inductive") == ["–", "62.02"]
