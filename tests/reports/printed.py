@@ -56,6 +56,7 @@ class Seeds:
 
     def __init__(self, path):
         self.frame = pd.read_csv(path, dtype=str, keep_default_na=False)
+        self.frame["method"] = self.frame["method"].str.removeprefix("'")  # it keeps a label from being a formula
         self.grid = [column for column in self.frame if column not in _KEYS]
 
     def of(self, dataset, task, method):
