@@ -52,7 +52,7 @@ class Distillation(Settings):
     """Pre-training again from a new random start, with the backbone and classifier before as the teacher."""
 
     generations: Annotated[Count, Field(le=20)] = 1
-    """The number of students, each taught by the one before. Each takes a third longer than the first pre-training."""
+    """The number of students, each taught by the one before. Each is a whole pre-training of its own."""
     share: Share = 0.5
     """The share of the loss that is the divergence from the teacher. The rest is the cross-entropy of the labels."""
     temperature: Positive = 4.0
